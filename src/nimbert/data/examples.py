@@ -1,0 +1,118 @@
+"""From any source to a stream of examples."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from nimbert.data.columns import choose_columns
+from nimbert.data.names import fold_label
+from nimbert.data.sources import Source, open_table
+from nimbert.data.table import Columns, Table, Wanted, cell_text, counted, is_blank, log, quoted, row_error
+from nimbert.errors import NimbertError
+
+_UNSET = Columns()
+
+
+class Example(NamedTuple):
+    text: str
+    pair: str | None
+    label: str | None
+    group: str | None
+    cells: dict[str, Any]
+    """Every input column, for predictions to carry through."""
+    row: int
+    """The row or line number by which a user would find it."""
+
+
+class Examples:
+    """A table's rows in order, read as they are needed. It can be iterated once."""
+
+    def __init__(self, table: Table, columns: Columns, *, labelled: bool) -> None:
+        self.name = table.name
+        self.columns = columns
+        self._records = table.records
+        self._labelled = labelled
+
+    def __iter__(self) -> Iterator[Example]:
+        with _file_errors():
+            yield from self._with_labels() if self._labelled else self._all()
+
+    def _all(self) -> Iterator[Example]:
+        columns, read = self.columns, self._read
+        for row, cells in self._records:
+            if len(columns.text) == 1:
+                text = read(cells, columns.text[0], row)
+            else:
+                text = "\n".join(part for name in columns.text if (part := read(cells, name, row)).strip())
+            pair = None if columns.pair is None else read(cells, columns.pair, row)
+            label = None if columns.label is None else read(cells, columns.label, row)
+            group = None if columns.group is None else cell_text(cells.get(columns.group)).strip() or None
+            yield Example(text, pair, label, group, cells, row)
+
+    def _with_labels(self) -> Iterator[Example]:
+        empty: list[int] = []
+        for example in self._all():
+            if not example.label or example.label.isspace():
+                if is_blank(example.cells.values()):
+                    continue
+                problem = f"{quoted(example.text)} has no label: add one or remove the row"
+                raise row_error(self.name, example.row, problem)
+            if not example.text or example.text.isspace():
+                empty.append(example.row)
+            yield example
+        if empty:
+            log.warning(
+                "%s: %s with an empty text, first row %d", self.name, counted(len(empty), "row"), empty[0]
+            )
+
+    def _read(self, cells: dict[str, Any], column: str, row: int) -> str:
+        value = cells.get(column)
+        if type(value) is str:
+            return value
+        if isinstance(value, list | tuple) and len(value) < 2:
+            value = value[0] if value else None
+        if isinstance(value, list | tuple | dict | set):
+            raise row_error(self.name, row, f"{quoted(column)} holds several values where one is expected")
+        return cell_text(value)
+
+
+def read_examples(
+    source: Source,
+    asked: Columns = _UNSET,
+    *,
+    labelled: bool,
+    remembered: Columns | None = None,
+    pairs: bool | None = None,
+    known_labels: Sequence[str] = (),
+    sheet: str | None = None,
+) -> Examples:
+    """Open `source` and settle its columns.
+
+    Args:
+        source: A path, "-" for standard input, or data in Python.
+        asked: The columns that the user named. The others are worked out.
+        labelled: Whether every row must have a label. If not, every row is kept, empty ones too.
+        remembered: The columns that the model was trained with, used where this table has them.
+        pairs: Whether the model takes pairs of texts; None leaves it to the table.
+        known_labels: The model's labels, which help to find the header and the label column.
+        sheet: A spreadsheet's sheet, by name or by number from 1.
+    """
+    labels = frozenset(map(fold_label, known_labels))
+    wanted = Wanted(asked, remembered or _UNSET, labelled, pairs, labels, sheet)
+    with _file_errors():
+        table = open_table(source, wanted)
+    if table.columns:
+        return Examples(table, choose_columns(table, wanted), labelled=labelled)
+    if labelled or table.sample:
+        raise NimbertError(f"{table.name} has no rows")
+    return Examples(table, Columns(("text",)), labelled=False)
+
+
+@contextmanager
+def _file_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise NimbertError(
+            f"cannot read {error.filename or 'the input'}: {error.strerror or error}"
+        ) from error

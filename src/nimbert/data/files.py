@@ -1,0 +1,150 @@
+"""From a path or a pipe to bytes, and from bytes to lines, in flat memory."""
+
+import codecs
+import gzip
+import io
+import sys
+import tempfile
+import weakref
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from nimbert.data.table import log, row_error
+from nimbert.errors import NimbertError
+
+MAX_LINE = 16 << 20
+MAX_UNPACKED = 8 << 30
+MAX_PACKING_RATIO = 500  # text shrinks about 4 times and very repetitive text 300; a run of one byte, 1,000
+
+_BLOCK = 1 << 18
+_EVIDENCE_BLOCKS = 16
+
+
+def open_bytes(path: Path | None, name: str) -> IO[bytes]:
+    """The content of a file or of standard input (None), unpacked and able to rewind."""
+    if path is None:
+        stream = _spool(sys.stdin.buffer, name)
+    else:
+        stream = path.open("rb")
+        if not path.is_file():
+            with stream as pipe:
+                stream = _spool(pipe, name)
+    if peek(stream, 2) != b"\x1f\x8b":
+        return stream
+    with stream:
+        packed = stream.seek(0, io.SEEK_END)
+        stream.seek(0)
+        try:
+            return _spool(gzip.GzipFile(fileobj=stream, mode="rb"), name, packed)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise NimbertError(f"{name} is a damaged gzip file: {error}") from error
+
+
+def peek(stream: IO[bytes], size: int) -> bytes:
+    start = stream.read(size)
+    stream.seek(0)
+    return start
+
+
+def check_unpacked_size(name: str, *, packed: int, unpacked: int) -> None:
+    limit = min(MAX_UNPACKED, max(packed * MAX_PACKING_RATIO, 64 << 20))
+    if unpacked > limit:
+        raise NimbertError(
+            f"{name} unpacks to more than {limit >> 20:,} MiB, the limit for a file of its size"
+        )
+
+
+def _spool(source: IO[bytes] | gzip.GzipFile, name: str, packed: int | None = None) -> IO[bytes]:
+    with ExitStack() as on_failure:
+        copy = on_failure.enter_context(tempfile.TemporaryFile())
+        while block := source.read(_BLOCK):
+            copy.write(block)
+            if packed is not None:
+                check_unpacked_size(name, packed=packed, unpacked=copy.tell())
+            elif copy.tell() > MAX_UNPACKED:
+                raise NimbertError(
+                    f"{name} is over {MAX_UNPACKED >> 30} GiB, the limit for a pipe: use a file"
+                )
+        copy.seek(0)
+        on_failure.pop_all()
+    return copy
+
+
+class TextFile:
+    """Text that is known to decode to its end, and can be read from the start many times."""
+
+    def __init__(self, stream: IO[bytes], name: str) -> None:
+        weakref.finalize(self, stream.close)
+        self.name = name
+        self.has_quotes = False
+        self._overlong_row: int | None = None
+        encoding = _detect_encoding(stream, name)
+        self._survey(stream, encoding)
+        self._text = io.TextIOWrapper(stream, encoding, newline="")
+
+    def read(self, size: int) -> str:
+        self._text.seek(0)
+        return self._text.read(size)
+
+    def lines(self) -> Iterator[str]:
+        """Every line with its ending. Only the latest such iterator may be used."""
+        if self._overlong_row:
+            raise row_error(self.name, self._overlong_row, f"the line is over {MAX_LINE:,} characters long")
+        self._text.seek(0)
+        # Not `yield from`, which would close the file when a reader stops early.
+        for line in self._text:  # noqa: UP028
+            yield line
+
+    def _survey(self, stream: IO[bytes], encoding: str) -> None:
+        """Find trouble now, rather than after an hour of work on the rows before it."""
+        decoder = codecs.getincrementaldecoder(encoding)()
+        row, line_length = 1, 0
+        try:
+            for block in _blocks(stream):
+                text = decoder.decode(block)
+                self.has_quotes |= '"' in text
+                last_break = max(text.rfind("\n"), text.rfind("\r"))
+                line_length = len(text) - last_break - 1 + (line_length if last_break < 0 else 0)
+                row += text.count("\n")
+                if line_length > MAX_LINE:
+                    self._overlong_row = self._overlong_row or row
+            decoder.decode(b"", final=True)
+        except UnicodeDecodeError as error:
+            row += error.object.count(b"\n", 0, error.start)
+            problem = f"not {encoding} text: the file is damaged, mixes encodings or is no text file"
+            raise row_error(self.name, row, problem) from error
+
+
+def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    stream.seek(0)
+    return iter(partial(stream.read, _BLOCK), b"")
+
+
+def _detect_encoding(stream: IO[bytes], name: str) -> str:
+    import chardet
+
+    # A lone accent may come after a million plain rows. ASCII blocks say nothing, so they are not kept.
+    telling: list[bytes] = []
+    for block in _blocks(stream):
+        if not telling or not block.isascii():
+            telling.append(block)
+        if len(telling) > _EVIDENCE_BLOCKS:
+            break
+    evidence = b"".join(telling)
+    guess = chardet.detect(
+        evidence,
+        max_bytes=_BLOCK * _EVIDENCE_BLOCKS,
+        compat_names=False,
+        prefer_superset=True,
+        encoding_era=chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC,
+        exclude_encodings=("hz", "utf-7"),  # these would rewrite plain ASCII such as ~{ab~}
+    )
+    # chardet calls short text with a control character binary. What really is binary fails to decode.
+    encoding = guess["encoding"] or "utf-8"
+    if not encoding.startswith("utf") and not evidence.isascii():
+        log.info("%s: read as %s", name, encoding)
+    return encoding

@@ -1,0 +1,40 @@
+"""A folder per class, holding a file per text."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from nimbert.data.files import MAX_LINE, TextFile, open_bytes
+from nimbert.data.table import Record, Table, Wanted, counted, log
+from nimbert.errors import NimbertError
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
+_SYSTEM_FILES = ("Thumbs.db", "desktop.ini", "__MACOSX")
+
+
+def folder_table(folder: Path, wanted: Wanted) -> Table:
+    entries = _entries(folder)
+    classes = [entry for entry in entries if entry.is_dir()]
+    files = [file for each in classes for file in _entries(each)] if classes else entries
+    for file in files:
+        if file.is_dir():
+            raise NimbertError(f"{folder} should hold a folder per class, but {file} is a folder inside one")
+        if file.suffix.lower() in _TABLE_SUFFIXES:
+            raise NimbertError(f"{folder} is a folder with tables in it: name one, such as {file}")
+    if wanted.labelled and not classes:
+        raise NimbertError(f"{folder} has no labels: it should hold a folder per class")
+    if classes and (loose := len(entries) - len(classes)):
+        log.info("%s: skipped %s outside the class folders", folder, counted(loose, "file"))
+    return Table(str(folder), _records(folder, files), implicit=True)
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.name[0] != "." and path.name not in _SYSTEM_FILES)
+
+
+def _records(folder: Path, files: list[Path]) -> Iterator[Record]:
+    for number, file in enumerate(files, 1):
+        text = TextFile(open_bytes(file, str(file)), str(file)).read(MAX_LINE + 1)
+        if len(text) > MAX_LINE:
+            raise NimbertError(f"{file} is over {MAX_LINE:,} characters long, the limit for one text")
+        cells = {"file": file.relative_to(folder).as_posix(), "text": text.replace("\r\n", "\n").strip()}
+        yield number, cells if file.parent == folder else cells | {"label": file.parent.name}

@@ -1,0 +1,141 @@
+"""Rows of cells, from a sheet or a separated file: find the header, if there is one, and name the cells."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, count, islice, zip_longest
+from statistics import mode
+
+from nimbert.data import names
+from nimbert.data.table import (
+    SAMPLE_ROWS,
+    Record,
+    Row,
+    Table,
+    Wanted,
+    cell_text,
+    counted,
+    is_blank,
+    log,
+    row_error,
+)
+
+MAX_TITLE_ROWS = 20
+
+
+def grid_table(name: str, rows: Iterable[Row], wanted: Wanted, *, separator: str | None = None) -> Table:
+    stream = without_blank_tail(rows)
+    first = list(islice(stream, SAMPLE_ROWS))
+    sample = [[cell_text(cell).strip() for cell in cells] for _, cells in first]
+    header = _find_header(sample, wanted)
+    if header is None:
+        start, headers = 0, [""] * mode([len(cells) for cells in sample if any(cells)] or [0])
+    else:
+        start, headers = header + 1, sample[header]
+        if titles := sum(map(any, sample[:header])):
+            log.info("%s: skipped %s above the header", name, counted(titles, "row"))
+    while headers and not any(any(cells[len(headers) - 1 :]) for cells in sample):
+        headers = headers[:-1]  # left by a separator at the end of every line
+    # A surplus cell is mostly a separator inside a text, which shifts the columns after it.
+    # Only headerless tab-separated files are commonly ragged on purpose.
+    ragged = separator is None or (separator == "\t" and header is None)
+    body = chain(first[start:], stream)
+    return Table(name, _records(name, column_names(headers), body, None if ragged else separator))
+
+
+def column_names(headers: Iterable[str]) -> list[str]:
+    """Distinct names: a column without a header goes by its number."""
+    taken: dict[str, None] = {}
+    for number, header in enumerate(headers, 1):
+        stem = header or str(number)
+        choices = chain([stem], (f"{stem}_{copy}" for copy in count(2)))
+        taken[next(choice for choice in choices if choice not in taken)] = None
+    return list(taken)
+
+
+def without_blank_tail(rows: Iterable[Row]) -> Iterator[Row]:
+    blanks: list[Row] = []
+    for row in rows:
+        if is_blank(row[1]):
+            blanks.append(row)
+            continue
+        if blanks:
+            yield from blanks
+            blanks.clear()
+        yield row
+
+
+def known_headers(cells: Iterable[str], wanted: Wanted) -> int:
+    """How many of these cells are common headers, or ones that the user or the model named."""
+    named = {
+        names.key(name) for name in wanted.asked.names() + wanted.remembered.names() if not name.isdigit()
+    }
+    keys = (names.key(cell) for cell in cells if 0 < len(cell) < 300)
+    return sum(key in names.HEADERS or key in named for key in keys)
+
+
+def _find_header(sample: list[list[str]], wanted: Wanted) -> int | None:
+    filled = [sum(map(bool, cells)) for cells in sample]
+    known = [known_headers(cells, wanted) for cells in sample[: MAX_TITLE_ROWS + 1]]
+    for index in sorted(range(len(known)), key=lambda index: (-known[index], -filled[index])):
+        # Below other rows, one familiar word is not enough: those rows must not look like data.
+        under_titles = max(filled[:index], default=0) < filled[index]
+        set_apart = filled[index] > 1 and not filled[index - 1]
+        if not known[index] or not (known[index] > 1 or under_titles or set_apart):
+            continue
+        if not _looks_like_data(sample[index], sample[index + 1 :], wanted):
+            return index
+    usual = mode([width for width in filled if width] or [0])
+    index = next((index for index, width in enumerate(filled) if width >= min(usual, 2)), 0)
+    if usual and index <= MAX_TITLE_ROWS and _stands_out(sample[index], sample[index + 1 :], wanted):
+        return index
+    return None
+
+
+def _columns(top: Sequence[str], below: list[list[str]]) -> Iterator[tuple[str, list[str]]]:
+    for index, cell in enumerate(top):
+        if cell:
+            yield cell, [row[index] for row in below if index < len(row) and row[index] and row != top]
+
+
+def _looks_like_data(top: list[str], below: list[list[str]], wanted: Wanted) -> bool:
+    """`question` is a header unless it is one of the labels, as in `Why not?,question`."""
+    if known_headers(top, wanted) == sum(map(bool, top)):
+        return False
+    return any(
+        cell in values or names.fold_label(cell) in wanted.labels for cell, values in _columns(top, below)
+    )
+
+
+def _stands_out(top: list[str], below: list[list[str]], wanted: Wanted) -> bool:
+    """Whether a row of unfamiliar words differs in kind from the rows under it."""
+    if _looks_like_data(top, below, wanted) or any(names.NUMBER.fullmatch(cell) for cell in top):
+        return False
+    terse = all(len(cell.encode()) <= 30 and not cell.endswith(tuple(".?!。？！")) for cell in top)
+    for _, values in _columns(top, below):
+        if values and all(map(names.NUMBER.fullmatch, values)):
+            return True
+        if terse and values and all(names.fold_label(value) in wanted.labels for value in values):
+            return True
+        # The more often labels repeat, the less likely that the top one is a class of its own.
+        if values and len(values) >= len(set(values)) * (2 if terse else 20) and sum(map(bool, top)) > 1:
+            return True
+    return False
+
+
+def _records(name: str, columns: list[str], rows: Iterable[Row], separator: str | None) -> Iterator[Record]:
+    """Name each row's cells. A surplus cell is an error that blames `separator`, or else is kept."""
+    width, warned = len(columns), False
+    for number, cells in rows:
+        if len(cells) == width:
+            yield number, dict(zip(columns, cells))  # noqa: B905 (lengths checked above; `strict` is slow)
+        elif len(cells) < 2 <= width and is_blank(cells):
+            continue  # an empty line between rows is not a row
+        elif is_blank(cells[width:]):
+            yield number, dict(zip_longest(columns, cells[:width], fillvalue=""))
+        elif separator:
+            problem = f"{len(cells)} cells where {width} are expected"
+            raise row_error(name, number, f"{problem}: put texts that contain {separator!r} in double quotes")
+        else:
+            if not warned:
+                log.warning("%s: some rows have more than %d cells, first row %d", name, width, number)
+                warned = True
+            yield number, dict(zip(column_names(columns + [""] * (len(cells) - width)), cells, strict=True))

@@ -1,0 +1,98 @@
+"""From labels as people typed them to class numbers."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from nimbert.data.examples import Example
+from nimbert.data.names import NUMBER, are_scores, fold_label
+from nimbert.data.split import fingerprint
+from nimbert.data.table import counted, listed, log, quoted, row_error
+from nimbert.errors import NimbertError
+
+
+def tidy_labels(examples: Sequence[Example], name: str) -> tuple[list[str], list[int]]:
+    """The sorted class names, and each example's index among them."""
+    counts = Counter(example.label or "" for example in examples)
+    spellings: dict[str, list[str]] = defaultdict(list)
+    for spelling, _ in counts.most_common():
+        spellings[fold_label(spelling)].append(spelling)
+    _check_classes(list(spellings), len(examples), name)
+    labels, merged = [], []
+    for folded, found in spellings.items():
+        label = folded if len(found) > 1 and NUMBER.fullmatch(folded) else found[0].strip()
+        labels.append(label)
+        if len(found) > 1:
+            merged += [f"{quoted(other)} as {quoted(label)}" for other in found if other != label]
+    if merged:
+        log.info("%s: read the label %s", name, listed(merged))
+    labels.sort(key=_order)
+    targets = match_labels(examples, labels, name)
+    _report_conflicts(examples, targets, name)
+    return labels, targets
+
+
+def match_labels(examples: Sequence[Example], labels: Sequence[str], name: str) -> list[int]:
+    """Each example's index in `labels`, by name and never by position."""
+    indexes = {label: index for index, label in enumerate(labels)}
+    alike: dict[str, list[int]] = defaultdict(list)
+    for index, label in enumerate(labels):
+        alike[fold_label(label)].append(index)
+    targets = []
+    for example in examples:
+        label = example.label or ""
+        if label not in indexes:
+            matches = alike[fold_label(label)]
+            if len(matches) != 1:
+                known = listed([quoted(label) for label in labels])
+                raise row_error(
+                    name, example.row, f"the label {quoted(label)} is not one of the model's: {known}"
+                )
+            indexes[label] = matches[0]
+        targets.append(indexes[label])
+    return targets
+
+
+def _check_classes(classes: list[str], rows: int, name: str) -> None:
+    some = listed([quoted(label) for label in classes], 3)
+    if not classes:
+        raise NimbertError(f"{name} has no rows")
+    if len(classes) == 1:
+        raise NimbertError(
+            f"{name}: every row has the label {some}, and a classifier needs at least two classes"
+        )
+    if are_scores(classes):
+        raise NimbertError(
+            f"{name}: the labels are scores, not classes ({some}): name another column with --label"
+        )
+    if rows >= 20 and len(classes) > 0.9 * rows:
+        raise NimbertError(
+            f"{name}: nearly every row has a label of its own ({some}), so these are not classes: "
+            "name another column with --label"
+        )
+    known = set(classes)
+    lists = [
+        label for label in classes if "," in label and known >= {part.strip() for part in label.split(",")}
+    ]
+    if lists:
+        log.warning(
+            "%s: labels such as %s look like lists, but each counts as one class", name, quoted(lists[0])
+        )
+
+
+def _order(label: str) -> tuple[bool, float, str]:
+    number = NUMBER.fullmatch(label)
+    return not number, float(label.replace(",", ".")) if number else 0, label
+
+
+def _report_conflicts(examples: Sequence[Example], targets: Sequence[int], name: str) -> None:
+    firsts: dict[tuple[str, str], int] = {}
+    conflicts: dict[int, int] = {}
+    for index, example in enumerate(examples):
+        first = firsts.setdefault(fingerprint(example), index)
+        if targets[first] != targets[index]:
+            conflicts.setdefault(first, index)
+    if conflicts:
+        rows = [examples[index].row for index in next(iter(conflicts.items()))]
+        log.warning(
+            "%s: conflicting labels on %s, as in rows %d and %d", name, counted(len(conflicts), "text"), *rows
+        )

@@ -1,0 +1,95 @@
+"""The shape that every format is read into, and what a reader is told beforehand."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+from nimbert.errors import NimbertError
+
+log = logging.getLogger("nimbert")
+
+SAMPLE_ROWS = 1000
+
+# Both start with the number by which a user would find the row.
+Row = tuple[int, Sequence[Any]]
+Record = tuple[int, dict[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Columns:
+    """Which columns play which part, each by header or by number from 1."""
+
+    text: tuple[str, ...] = ()
+    """Several are joined with a newline, as for subject and body."""
+    pair: str | None = None
+    label: str | None = None
+    group: str | None = None
+    """Rows that share it stay on one side of a dev split."""
+
+    def names(self) -> list[str]:
+        return [name for name in (*self.text, self.pair, self.label, self.group) if name is not None]
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """What the caller is after, which settles layouts that could be read in two ways."""
+
+    asked: Columns
+    remembered: Columns
+    labelled: bool
+    pairs: bool | None
+    labels: frozenset[str]
+    """The model's labels, folded."""
+    sheet: str | None
+
+
+class Table:
+    """A stream of records whose first few can be looked at beforehand."""
+
+    def __init__(self, name: str, records: Iterable[Record], *, implicit: bool = False) -> None:
+        stream = iter(records)
+        first = list(islice(stream, SAMPLE_ROWS))
+        self.name = name
+        self.implicit = implicit  # the format itself says which column is which
+        self.sample = [cells for _, cells in first]
+        self.columns = list(dict.fromkeys(chain.from_iterable(self.sample)))
+        self.records: Iterator[Record] = chain(first, stream)
+
+
+def cell_text(value: Any) -> str:
+    """A cell as a person would type it; empty where the value is missing."""
+    if isinstance(value, str):
+        return value
+    if value is None or (isinstance(value, float) and value != value):
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return str(value)
+
+
+def is_blank(cells: Iterable[Any]) -> bool:
+    for cell in cells:  # noqa: SIM110 (runs for every row, and `all` over a generator is three times slower)
+        if cell_text(cell).strip():
+            return False
+    return True
+
+
+def row_error(name: str, row: int, problem: str) -> NimbertError:
+    return NimbertError(f"{name}, row {row}: {problem}")
+
+
+def quoted(value: str) -> str:
+    """A user's value, fit for a one-line message."""
+    return repr(value if len(value) <= 40 else value[:37] + "...")
+
+
+def listed(items: Sequence[str], most: int = 12) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

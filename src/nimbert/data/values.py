@@ -1,0 +1,55 @@
+"""Cells of any type, as JSON and as the flat columns of a sheet."""
+
+import base64
+import json
+import math
+from collections.abc import Iterator, Mapping
+from datetime import date, time
+from typing import Any
+
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
+
+def to_json(value: Any) -> str:
+    try:
+        return _encode(value)
+    except (TypeError, ValueError):  # seldom, so most rows are spared the walk
+        return _encode(_jsonable(value))
+
+
+def flat_cells(row: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A dict becomes a column per key, such as `scores.spam`; a list becomes its JSON."""
+    for key, value in row.items():
+        if isinstance(value, dict) and value:
+            yield from flat_cells(value, f"{prefix}{key}.")
+        else:
+            value = _plain(value)
+            yield f"{prefix}{key}", to_json(value) if isinstance(value, list | dict) else value
+
+
+def to_text(value: Any) -> str:
+    if value is None:
+        return ""
+    return value.isoformat() if isinstance(value, date | time) else str(value)
+
+
+def _plain(value: Any) -> Any:
+    """The nearest value of a built-in type."""
+    if hasattr(value, "tolist"):  # NumPy's arrays and scalars
+        value = value.tolist()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int | date | time | dict | list):
+        return value
+    if isinstance(value, tuple | set):
+        return list(value)
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+
+
+def _jsonable(value: Any) -> Any:
+    value = _plain(value)
+    if isinstance(value, dict):
+        return {str(key): _jsonable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_jsonable(item) for item in value]
+    return to_text(value) if isinstance(value, date | time) else value
