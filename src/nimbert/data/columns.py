@@ -84,6 +84,8 @@ def _with_texts(asked: Columns, free: list[Profile], wanted: Wanted) -> Columns:
     if text := _recall(wanted.remembered.text, free) or _heading_and_body(free):
         return replace(asked, text=tuple(text))
     guess = _only(_text_guesses(free))
+    if guess is None and wanted.labelled and [column.name for column in free if column.words] == ["1", "2"]:
+        guess = "1"  # nothing tells them apart, and (text, label) is the usual order
     return asked if guess is None else replace(asked, text=(guess,))
 
 

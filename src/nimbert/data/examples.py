@@ -30,6 +30,7 @@ class Examples:
     def __init__(self, table: Table, columns: Columns, *, labelled: bool) -> None:
         self.name = table.name
         self.columns = columns
+        self.headers = table.columns
         self._records = table.records
         self._labelled = labelled
 
@@ -55,8 +56,7 @@ class Examples:
             if not example.label or example.label.isspace():
                 if is_blank(example.cells.values()):
                     continue
-                problem = f"{quoted(example.text)} has no label: add one or remove the row"
-                raise row_error(self.name, example.row, problem)
+                raise row_error(self.name, example.row, "the label is missing: add one or remove the row")
             if not example.text or example.text.isspace():
                 empty.append(example.row)
             yield example

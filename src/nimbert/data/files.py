@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 import sys
 import tempfile
 import weakref
@@ -13,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from nimbert.data.table import log, row_error
+from nimbert.data.table import log, quoted, row_error
 from nimbert.errors import NimbertError
 
 MAX_LINE = 16 << 20
@@ -27,19 +28,17 @@ _EVIDENCE_BLOCKS = 16
 def open_bytes(path: Path | None, name: str) -> IO[bytes]:
     """The content of a file or of standard input (None), unpacked and able to rewind."""
     if path is None:
-        stream = _spool(sys.stdin.buffer, name)
-    else:
+        stream = _spool(_piped(sys.stdin.buffer, name))
+    elif path.is_file():
         stream = path.open("rb")
-        if not path.is_file():
-            with stream as pipe:
-                stream = _spool(pipe, name)
+    else:
+        with path.open("rb") as pipe:
+            stream = _spool(_piped(pipe, name))
     if peek(stream, 2) != b"\x1f\x8b":
         return stream
     with stream:
-        packed = stream.seek(0, io.SEEK_END)
-        stream.seek(0)
         try:
-            return _spool(gzip.GzipFile(fileobj=stream, mode="rb"), name, packed)
+            return _spool(_unpacked(stream, name))
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise NimbertError(f"{name} is a damaged gzip file: {error}") from error
 
@@ -51,24 +50,30 @@ def peek(stream: IO[bytes], size: int) -> bytes:
 
 
 def check_unpacked_size(name: str, *, packed: int, unpacked: int) -> None:
-    limit = min(MAX_UNPACKED, max(packed * MAX_PACKING_RATIO, 64 << 20))
-    if unpacked > limit:
-        raise NimbertError(
-            f"{name} unpacks to more than {limit >> 20:,} MiB, the limit for a file of its size"
-        )
+    if unpacked > min(MAX_UNPACKED, max(packed * MAX_PACKING_RATIO, 64 << 20)):
+        limits = f"{MAX_UNPACKED >> 30} GiB or {MAX_PACKING_RATIO} times its size"
+        raise NimbertError(f"{name} unpacks to more than the limit of {limits}")
 
 
-def _spool(source: IO[bytes] | gzip.GzipFile, name: str, packed: int | None = None) -> IO[bytes]:
+def _piped(pipe: IO[bytes], name: str) -> Iterator[bytes]:
+    for count, block in enumerate(iter(partial(pipe.read, _BLOCK), b"")):
+        if count * _BLOCK >= MAX_UNPACKED:
+            raise NimbertError(f"{name} is over {MAX_UNPACKED >> 30} GiB, the limit for a pipe: use a file")
+        yield block
+
+
+def _unpacked(stream: IO[bytes], name: str) -> Iterator[bytes]:
+    with gzip.GzipFile(fileobj=stream, mode="rb") as content:
+        while block := content.read(_BLOCK):
+            # Against the part read so far, so that a bomb is stopped at its start.
+            check_unpacked_size(name, packed=stream.tell(), unpacked=content.tell())
+            yield block
+
+
+def _spool(blocks: Iterator[bytes]) -> IO[bytes]:
     with ExitStack() as on_failure:
         copy = on_failure.enter_context(tempfile.TemporaryFile())
-        while block := source.read(_BLOCK):
-            copy.write(block)
-            if packed is not None:
-                check_unpacked_size(name, packed=packed, unpacked=copy.tell())
-            elif copy.tell() > MAX_UNPACKED:
-                raise NimbertError(
-                    f"{name} is over {MAX_UNPACKED >> 30} GiB, the limit for a pipe: use a file"
-                )
+        copy.writelines(blocks)
         copy.seek(0)
         on_failure.pop_all()
     return copy
@@ -146,5 +151,7 @@ def _detect_encoding(stream: IO[bytes], name: str) -> str:
     # chardet calls short text with a control character binary. What really is binary fails to decode.
     encoding = guess["encoding"] or "utf-8"
     if not encoding.startswith("utf") and not evidence.isascii():
-        log.info("%s: read as %s", name, encoding)
+        # One damaged byte makes UTF-8 pass for something else, so show what came of the guess.
+        shown = re.findall(r"[^\0-\x7f].*", evidence.decode(encoding, "replace"))[:1]
+        log.warning("%s is not UTF-8: read as %s, as in %s", name, encoding, quoted("".join(shown)))
     return encoding

@@ -1,5 +1,6 @@
 """Rows of cells, from a sheet or a separated file: find the header, if there is one, and name the cells."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count, islice, zip_longest
 from statistics import mode
@@ -12,13 +13,15 @@ from nimbert.data.table import (
     Table,
     Wanted,
     cell_text,
-    counted,
     is_blank,
     log,
     row_error,
 )
 
 MAX_TITLE_ROWS = 20
+
+# What people put for a missing or doubtful value, and nobody for a header.
+_NO_VALUE = re.compile(r"n/?a|nan|null|none|unknown|-?inf(inity)?|#\S+|[-?]+|.* [\d.,]+", re.IGNORECASE)
 
 
 def grid_table(name: str, rows: Iterable[Row], wanted: Wanted, *, separator: str | None = None) -> Table:
@@ -30,8 +33,10 @@ def grid_table(name: str, rows: Iterable[Row], wanted: Wanted, *, separator: str
         start, headers = 0, [""] * mode([len(cells) for cells in sample if any(cells)] or [0])
     else:
         start, headers = header + 1, sample[header]
-        if titles := sum(map(any, sample[:header])):
-            log.info("%s: skipped %s above the header", name, counted(titles, "row"))
+        if any(map(any, sample[:header])):
+            log.info("%s: skipped the titles above the header in row %d", name, first[header][0])
+        elif not known_headers(headers, wanted):
+            log.info("%s: took row %d as the header", name, first[header][0])
     while headers and not any(any(cells[len(headers) - 1 :]) for cells in sample):
         headers = headers[:-1]  # left by a separator at the end of every line
     # A surplus cell is mostly a separator inside a text, which shifts the columns after it.
@@ -107,16 +112,20 @@ def _looks_like_data(top: list[str], below: list[list[str]], wanted: Wanted) -> 
 
 def _stands_out(top: list[str], below: list[list[str]], wanted: Wanted) -> bool:
     """Whether a row of unfamiliar words differs in kind from the rows under it."""
-    if _looks_like_data(top, below, wanted) or any(names.NUMBER.fullmatch(cell) for cell in top):
+    if _looks_like_data(top, below, wanted) or any(map(names.NUMBER.fullmatch, top)):
         return False
     terse = all(len(cell.encode()) <= 30 and not cell.endswith(tuple(".?!。？！")) for cell in top)
-    for _, values in _columns(top, below):
-        if values and all(map(names.NUMBER.fullmatch, values)):
-            return True
-        if terse and values and all(names.fold_label(value) in wanted.labels for value in values):
-            return True
+    several = sum(map(bool, top)) > 1
+    for cell, values in _columns(top, below):
+        if not values or _NO_VALUE.fullmatch(cell):
+            continue
+        over_numbers = all(map(names.NUMBER.fullmatch, values))
+        over_known_labels = terse and all(names.fold_label(value) in wanted.labels for value in values)
         # The more often labels repeat, the less likely that the top one is a class of its own.
-        if values and len(values) >= len(set(values)) * (2 if terse else 20) and sum(map(bool, top)) > 1:
+        over_classes = several and len(values) >= len(set(values)) * (2 if terse else 20)
+        one_word = terse and cell.isidentifier() and cell.isascii() and (several or "_" in cell)
+        over_sentences = one_word and sum(" " in value for value in values) > max(1, 0.9 * len(values))
+        if over_numbers or over_known_labels or over_classes or over_sentences:
             return True
     return False
 

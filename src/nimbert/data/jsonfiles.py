@@ -28,10 +28,8 @@ def json_table(file: TextFile, suffix: str) -> Table:
         return items_table(file.name, ((number, _parse(line, file.name, number)) for number, line in lines))
     text = file.read(MAX_DOCUMENT + 1)
     if len(text) > MAX_DOCUMENT:
-        raise NimbertError(
-            f"{file.name} is over {MAX_DOCUMENT >> 20} MiB, the limit for JSON: use JSON Lines"
-        )
-    return _document_table(file.name, _parse(text, file.name, 1))
+        raise NimbertError(f"{file.name} is over {MAX_DOCUMENT:,} characters long: use JSON Lines")
+    return _document_table(file.name, _parse(text, file.name, 1) if text.strip() else [])
 
 
 def _has_value_per_line(file: TextFile, suffix: str) -> bool:

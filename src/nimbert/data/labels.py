@@ -17,6 +17,8 @@ def tidy_labels(examples: Sequence[Example], name: str) -> tuple[list[str], list
     for spelling, _ in counts.most_common():
         spellings[fold_label(spelling)].append(spelling)
     _check_classes(list(spellings), len(examples), name)
+    if not any(example.text.strip() for example in examples):
+        raise NimbertError(f"{name}: every text is empty: name another column with --text")
     labels, merged = [], []
     for folded, found in spellings.items():
         label = folded if len(found) > 1 and NUMBER.fullmatch(folded) else found[0].strip()
@@ -27,6 +29,8 @@ def tidy_labels(examples: Sequence[Example], name: str) -> tuple[list[str], list
         log.info("%s: read the label %s", name, listed(merged))
     labels.sort(key=_order)
     targets = match_labels(examples, labels, name)
+    if lone := [quoted(labels[target]) for target, size in Counter(targets).items() if size == 1]:
+        log.warning("%s: only one row has the label %s", name, listed(lone, 5))
     _report_conflicts(examples, targets, name)
     return labels, targets
 

@@ -25,7 +25,8 @@ def lines_table(file: TextFile, head: list[str], wanted: Wanted) -> Table:
         )
     if wanted.labelled:
         raise NimbertError(
-            f"{file.name} has no labels: it should be a table, or lines that each start with a label"
+            f"{file.name} has no labels: it should be a table, or lines that each start with a label "
+            "(if they do, pass --label 1)"
         )
     records: Iterator[Record] = ((number, {"text": line}) for number, (line,) in rows)
     return Table(file.name, records, implicit=True)

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Collection
 
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
-_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(?:\.0+|,0)?")
+_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(?:\.0+|,0)?(?:e\+00)?")
 
 
 def _set(words: str) -> frozenset[str]:
@@ -19,7 +19,7 @@ TEXTS = (
     _set("text texts 文本"),
     BODIES
     | _set("""sentence review comment tweet utterance query question document article post feedback sms
-        input texta abstract 句子 评论 评论内容 评价内容 问题 留言 反馈"""),
+        input msg complaint texta abstract 句子 评论 评论内容 评价内容 问题 留言 反馈"""),
 )
 LABELS = (
     _set("label labels goldlabel 标签"),

@@ -18,9 +18,7 @@ def object_table(source: Any) -> Table:
         return columns_table("the data", source)
     if isinstance(source, bytes) or not isinstance(source, Iterable):
         raise NimbertError(f"cannot read rows from {type(source).__name__}: pass a path, a table or a list")
-    if hasattr(source, "notna"):
-        source = _with_none(source)
-    return items_table("the data", enumerate(source.tolist() if hasattr(source, "tolist") else source, 1))
+    return items_table("the data", enumerate(_unboxed(source), 1))
 
 
 def columns_table(name: str, columns: Mapping[Any, Any]) -> Table:
@@ -34,7 +32,9 @@ def columns_table(name: str, columns: Mapping[Any, Any]) -> Table:
             f"{quoted(str(header))} has {len(values):,}" for header, values in columns.items()
         )
         raise NimbertError(f"{name}: the columns differ in length: {lengths}")
-    rows = (dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True))
+    rows = (
+        dict(zip(columns, cells, strict=True)) for cells in zip(*map(_unboxed, columns.values()), strict=True)
+    )
     return items_table(name, enumerate(rows, 1))
 
 
@@ -62,6 +62,13 @@ def _records(name: str, items: Iterable[tuple[int, Any]]) -> Iterator[Record]:
             yield number, dict(zip(headers, item, strict=True))
         else:
             yield number, {"text": item}
+
+
+def _unboxed(values: Any) -> Any:
+    """A Series or an array as a list of Python's own values."""
+    if hasattr(values, "notna"):
+        values = _with_none(values)
+    return values.tolist() if hasattr(values, "tolist") else values
 
 
 def _with_none(values: Any) -> Any:

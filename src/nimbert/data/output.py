@@ -144,11 +144,13 @@ def _xlsx(sheet: _Sheet, path: Path) -> None:
             for column, value in enumerate(cells):
                 if isinstance(value, bool):
                     page.write_boolean(row, column, value)
-                elif isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**15):
-                    page.write_number(row, column, value)  # a longer id would lose its last digits
-                elif type(value) in formats and value.year >= 1900 and not getattr(value, "tzinfo", None):
+                elif isinstance(value, int | float):
+                    page.write_number(row, column, value)
+                elif type(value) in formats and value.year >= 1900:
                     page.write_datetime(row, column, value, formats[type(value)])
-                elif text := to_text(value):
+                elif (text := to_text(value)).startswith("<r>") and text.endswith("</r>"):
+                    page.write_rich_string(row, column, *text[:2], text[2:])  # whole, it would pass as markup
+                elif text:
                     page.write_string(row, column, text)
 
 

@@ -41,14 +41,15 @@ def find_separator(head: list[str], wanted: Wanted, *, declared: bool) -> str | 
     if not trusted:
         return None
     sniffed = _sniff(head)
-    if sniffed and sniffed.delimiter:
-        rows = _split(lines, sniffed.delimiter)
+    for separator in ((sniffed and sniffed.delimiter) or "") + ",":
+        rows = _split(lines, separator)
         width, agreeing = Counter(map(len, rows)).most_common(1)[0]
-        spaced = _is_spaced(lines, sniffed.delimiter)
-        if width > 1 and agreeing > len(rows) / 2 and not spaced:
-            return str(sniffed.delimiter)
-        if width > 1 and declared and (needs_columns or agreeing == len(rows) > 2):
-            return str(sniffed.delimiter)
+        if width < 2:
+            continue
+        if agreeing > len(rows) * (0.5 if declared else 0.9) and not _is_spaced(lines, separator):
+            return separator
+        if declared and (needs_columns or agreeing == len(rows) > 2):
+            return separator
     return ONE_COLUMN if declared and not wanted.labelled else None
 
 
@@ -58,10 +59,10 @@ def _has_header(lines: list[str], separator: str, wanted: Wanted, *, trusted: bo
         known = known_headers(cells, wanted)
         if len(cells) < 2 or not known:
             continue
-        if known == len(cells):
+        below = rows[index + 1 :]
+        if known == len(cells) and (below or trusted):
             return True
         # "Question, how do I pay?" is prose: its comma is followed by a space.
-        below = rows[index + 1 :]
         fitting = sum(len(row) == len(cells) for row in below)
         if fitting > len(below) * (0.5 if trusted else 0.9) and not _is_spaced(
             [separator.join(cells)], separator
@@ -87,7 +88,7 @@ def _is_spaced(lines: list[str], separator: str) -> bool:
 def _sniff(head: list[str]) -> Any:
     import clevercsv
 
-    sample = "".join(head)[:_SNIFFED_CHARACTERS]
+    sample = "".join(head)[:_SNIFFED_CHARACTERS].replace("\0", "")
     with suppress(clevercsv.Error):
         return clevercsv.Detector().detect(sample[: sample.rfind("\n") + 1] or sample, delimiters=_SEPARATORS)
     return None

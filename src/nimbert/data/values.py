@@ -23,14 +23,25 @@ def flat_cells(row: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
         if isinstance(value, dict) and value:
             yield from flat_cells(value, f"{prefix}{key}.")
         else:
-            value = _plain(value)
-            yield f"{prefix}{key}", to_json(value) if isinstance(value, list | dict) else value
+            yield f"{prefix}{key}", _cell(value)
 
 
 def to_text(value: Any) -> str:
     if value is None:
         return ""
     return value.isoformat() if isinstance(value, date | time) else str(value)
+
+
+def _cell(value: Any) -> Any:
+    """What a sheet's types cannot hold exactly, such as a long id or a time zone, is kept as text."""
+    if type(value) is str:
+        return value
+    value = _plain(value)
+    if isinstance(value, list | dict):
+        return to_json(value)
+    if (isinstance(value, int) and abs(value) >= 10**15) or getattr(value, "tzinfo", None):
+        return to_text(value)
+    return value
 
 
 def _plain(value: Any) -> Any:
