@@ -23,6 +23,7 @@ BAD = {
     "mixed.json": ('[{"text": "x", "label": "a"}, 3]', "row 2: '3' is not of the same kind"),
     "uneven.json": ('{"text": ["x", "y"], "label": ["a"]}', "differ in length"),
     "splits.json": ('{"train": [{"text": "x"}], "test": [{"text": "y"}]}', "several tables"),
+    "wide.csv": ("a," * 20_000, "20,001 columns"),
     "deep.json": ("[" * 200_000, "nested too deeply"),
     "damaged.csv": ("text,label\n很好,a\n很好".encode()[:-1], "row 3: not utf-8"),
     "picture.csv": (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "no text file"),

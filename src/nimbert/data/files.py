@@ -85,6 +85,7 @@ class TextFile:
     def __init__(self, stream: IO[bytes], name: str) -> None:
         weakref.finalize(self, stream.close)
         self.name = name
+        self.length = 0
         self.has_quotes = False
         self._overlong_row: int | None = None
         encoding = _detect_encoding(stream, name)
@@ -93,7 +94,7 @@ class TextFile:
 
     def read(self, size: int) -> str:
         self._text.seek(0)
-        return self._text.read(size)
+        return self._text.read(min(size, self.length))  # `read` sets aside all the memory it is asked for
 
     def lines(self) -> Iterator[str]:
         """Every line with its ending. Only the latest such iterator may be used."""
@@ -111,6 +112,7 @@ class TextFile:
         try:
             for block in _blocks(stream):
                 text = decoder.decode(block)
+                self.length += len(text)
                 self.has_quotes |= '"' in text
                 last_break = max(text.rfind("\n"), text.rfind("\r"))
                 line_length = len(text) - last_break - 1 + (line_length if last_break < 0 else 0)

@@ -33,8 +33,9 @@ def _entries(folder: Path) -> list[Path]:
 
 def _records(folder: Path, files: list[Path]) -> Iterator[Record]:
     for number, file in enumerate(files, 1):
-        text = TextFile(open_bytes(file, str(file)), str(file)).read(MAX_LINE + 1)
-        if len(text) > MAX_LINE:
+        content = TextFile(open_bytes(file, str(file)), str(file))
+        if content.length > MAX_LINE:
             raise NimbertError(f"{file} is over {MAX_LINE:,} characters long, the limit for one text")
-        cells = {"file": file.relative_to(folder).as_posix(), "text": text.replace("\r\n", "\n").strip()}
+        text = content.read(content.length).replace("\r\n", "\n").strip()
+        cells = {"file": file.relative_to(folder).as_posix(), "text": text}
         yield number, cells if file.parent == folder else cells | {"label": file.parent.name}

@@ -7,12 +7,14 @@ from statistics import mode
 
 from nimbert.data import names
 from nimbert.data.table import (
+    MAX_COLUMNS,
     SAMPLE_ROWS,
     Record,
     Row,
     Table,
     Wanted,
     cell_text,
+    check_width,
     is_blank,
     log,
     row_error,
@@ -27,6 +29,7 @@ _NO_VALUE = re.compile(r"n/?a|nan|null|none|unknown|-?inf(inity)?|#\S+|[-?]+|.* 
 def grid_table(name: str, rows: Iterable[Row], wanted: Wanted, *, separator: str | None = None) -> Table:
     stream = without_blank_tail(rows)
     first = list(islice(stream, SAMPLE_ROWS))
+    check_width(name, max((len(cells) for _, cells in first), default=0))
     sample = [[cell_text(cell).strip() for cell in cells] for _, cells in first]
     header = _find_header(sample, wanted)
     if header is None:
@@ -73,7 +76,7 @@ def known_headers(cells: Iterable[str], wanted: Wanted) -> int:
     named = {
         names.key(name) for name in wanted.asked.names() + wanted.remembered.names() if not name.isdigit()
     }
-    keys = (names.key(cell) for cell in cells if 0 < len(cell) < 300)
+    keys = (names.key(cell) for cell in islice(cells, MAX_COLUMNS) if 0 < len(cell) < 300)
     return sum(key in names.HEADERS or key in named for key in keys)
 
 

@@ -26,10 +26,10 @@ def json_table(file: TextFile, suffix: str) -> Table:
     if _has_value_per_line(file, suffix):
         lines = ((number, line) for number, line in enumerate(file.lines(), 1) if not line.isspace())
         return items_table(file.name, ((number, _parse(line, file.name, number)) for number, line in lines))
-    text = file.read(MAX_DOCUMENT + 1)
-    if len(text) > MAX_DOCUMENT:
+    if file.length > MAX_DOCUMENT:
         raise NimbertError(f"{file.name} is over {MAX_DOCUMENT:,} characters long: use JSON Lines")
-    return _document_table(file.name, _parse(text, file.name, 1) if text.strip() else [])
+    text = file.read(file.length)
+    return _document_table(file.name, _parse(text, file.name, 1) if text and not text.isspace() else [])
 
 
 def _has_value_per_line(file: TextFile, suffix: str) -> bool:

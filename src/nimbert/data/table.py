@@ -11,6 +11,7 @@ from nimbert.errors import NimbertError
 log = logging.getLogger("nimbert")
 
 SAMPLE_ROWS = 1000
+MAX_COLUMNS = 16_384
 
 # Both start with the number by which a user would find the row.
 Row = tuple[int, Sequence[Any]]
@@ -55,7 +56,13 @@ class Table:
         self.implicit = implicit  # the format itself says which column is which
         self.sample = [cells for _, cells in first]
         self.columns = list(dict.fromkeys(chain.from_iterable(self.sample)))
+        check_width(name, len(self.columns))
         self.records: Iterator[Record] = chain(first, stream)
+
+
+def check_width(name: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise NimbertError(f"{name} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}")
 
 
 def cell_text(value: Any) -> str:
