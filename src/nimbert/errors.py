@@ -1,10 +1,16 @@
 """The one exception that users are meant to see."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 
 
 class NimbertError(Exception):
     """A problem with the user's input or set-up, stated in one line."""
+
+
+def check_choice(option: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise NimbertError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
 
 
 def require(module: str, *, extra: str, purpose: str) -> None:

@@ -1,0 +1,1 @@
+"""`Ops`, and the back ends that implement it."""

@@ -1,0 +1,1 @@
+"""The torch back end: the same models, with gradients."""

@@ -1,0 +1,82 @@
+"""Sequences laid end to end: the only layout above the back ends."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Indexes = NDArray[np.int64]
+
+
+def bounds_of(lengths: ArrayLike) -> Indexes:
+    ends = np.asarray(lengths, np.int64).cumsum()
+    return np.concatenate(((0,), ends))
+
+
+def ranges(starts: Indexes, lengths: Indexes) -> Indexes:
+    """`start, start + 1, ...` for each start and length, end to end."""
+    bounds = bounds_of(lengths)
+    return np.arange(int(bounds[-1])) + (starts - bounds[:-1]).repeat(lengths)
+
+
+def groups(lengths: Indexes, most_rows: int) -> Iterator[Indexes]:
+    """Indexes in groups of like length, each within `most_rows` even if padded, unless it is of one."""
+    order = np.argsort(-lengths, kind="stable")
+    while len(order):
+        count = max(1, most_rows // lengths[order[0]])
+        yield order[:count]
+        order = order[count:]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Sequence `i` has rows `bounds[i]` to `bounds[i + 1]` of every array."""
+
+    bounds: Indexes
+    arrays: Mapping[str, NDArray[Any]]
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def rows(self) -> int:
+        return int(self.bounds[-1])
+
+    @cached_property
+    def lengths(self) -> Indexes:
+        return self.bounds[1:] - self.bounds[:-1]
+
+    def take(self, sequences: Sequence[int] | Indexes) -> "Batch":
+        chosen = np.asarray(sequences, np.int64)
+        rows = ranges(self.bounds[chosen], self.lengths[chosen])
+        return Batch(
+            bounds_of(self.lengths[chosen]), {name: array[rows] for name, array in self.arrays.items()}
+        )
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Texts as tokens. Text `i` is read in windows `bounds[i]` to `bounds[i + 1]`."""
+
+    windows: Batch
+    bounds: Indexes
+    long: int = 0  # how many of the texts did not fit in one window
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    @cached_property
+    def window_counts(self) -> Indexes:
+        return self.bounds[1:] - self.bounds[:-1]
+
+    @cached_property
+    def token_counts(self) -> Indexes:
+        return np.diff(self.windows.bounds[self.bounds])
+
+    def take(self, texts: Sequence[int] | Indexes) -> "Encoded":
+        chosen = np.asarray(texts, np.int64)
+        counts = self.window_counts[chosen]
+        return Encoded(self.windows.take(ranges(self.bounds[chosen], counts)), bounds_of(counts))

@@ -1,0 +1,111 @@
+"""Texts and pairs to windows of token ids, packed."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+import numpy as np
+import tokenizers
+
+from nimbert.errors import NimbertError
+from nimbert.text.batch import Batch, Encoded, Indexes, bounds_of, ranges
+from nimbert.text.windows import Long, owned, pair_windows, truncated_pair, windows
+
+Text = str | tuple[str, str]
+
+
+class _Template:
+    """The special tokens around a text or a pair, learnt by watching the tokenizer add them."""
+
+    def __init__(self, backend: tokenizers.Tokenizer, *, pair: bool) -> None:
+        probe = backend.encode("a", "b" if pair else None)
+        self.gaps: list[list[int]] = [[]]  # before, between and after the sides
+        self.first_types = probe.type_ids.count(0) - probe.sequence_ids.count(0)
+        for token, side in zip(probe.ids, probe.sequence_ids, strict=True):
+            if side is None:
+                self.gaps[-1].append(token)
+            elif len(self.gaps) == side + 1:
+                self.gaps.append([])
+        self.size = sum(map(len, self.gaps))
+        self.typed = any(probe.type_ids)
+
+
+class Tokenizer:
+    def __init__(
+        self, backend: tokenizers.Tokenizer, *, token_types: int, positions_after: int | None
+    ) -> None:
+        self.backend = backend
+        self._positions_after = positions_after
+        self._single, self._pair = _Template(backend, pair=False), _Template(backend, pair=True)
+        self._typed = self._pair.typed and token_types > 1
+
+    def encode(self, texts: Sequence[Text], limit: int, long: Long = "window") -> Encoded:
+        """Windows of at most `limit` tokens each."""
+        sides = iter(
+            self._ids([side for text in texts for side in ([text] if isinstance(text, str) else text)])
+        )
+        sequences: list[list[int]] = []
+        second_sides: dict[int, int] = {}  # where token type 1 starts, by sequence
+        bounds, too_long = [0], 0
+        before, after = self._single.gaps
+        room, pair_room = limit - self._single.size, limit - self._pair.size
+        for text in texts:
+            ids = next(sides)
+            if not isinstance(text, str):
+                other = next(sides)
+                too_long += len(ids) + len(other) > pair_room
+                lengths = len(ids), len(other), pair_room
+                for left, right in pair_windows(*lengths) if long == "window" else [truncated_pair(*lengths)]:
+                    opening, middle, closing = self._pair.gaps
+                    second_sides[len(sequences)] = self._pair.first_types + left[1] - left[0]
+                    sequences.append(opening + ids[slice(*left)] + middle + other[slice(*right)] + closing)
+            elif len(ids) <= room:
+                sequences.append(before + ids + after)
+            else:
+                too_long += 1
+                spans = windows(len(ids), room) if long == "window" else [(0, room)]
+                sequences += (before + ids[start:stop] + after for start, stop in spans)
+            bounds.append(len(sequences))
+        return Encoded(self._pack(sequences, second_sides), np.array(bounds), too_long)
+
+    def token_rows(self, text: Text, bounds: Indexes, limit: int) -> Indexes:
+        """Among the windows of one text, the rows that give each of its tokens once, in order."""
+        if len(bounds) == 2:
+            return np.arange(*bounds)
+        if not isinstance(text, str):
+            raise NimbertError(
+                f"a vector for each token of a pair needs at most {limit} tokens, or long='truncate'"
+            )
+        (ids,) = self._ids([text])
+        starts, stops = (
+            np.array(owned(windows(len(ids), limit - self._single.size))) + len(self._single.gaps[0])
+        ).T
+        starts[0], stops[-1] = 0, limit
+        return ranges(bounds[:-1] + starts, stops - starts)
+
+    def _ids(self, texts: list[str]) -> list[list[int]]:
+        try:
+            return [one.ids for one in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
+        except TypeError:
+            # Half of a surrogate pair, as in a tweet that was cut short, is not Unicode that Rust accepts.
+            mended = [text.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for text in texts]
+            return [one.ids for one in self.backend.encode_batch_fast(mended, add_special_tokens=False)]
+
+    def _pack(self, sequences: list[list[int]], second_sides: dict[int, int]) -> Batch:
+        lengths = np.fromiter(map(len, sequences), np.int64, len(sequences))
+        bounds = bounds_of(lengths)
+        tokens = np.fromiter(chain.from_iterable(sequences), np.int32, bounds[-1])
+        starts = bounds[:-1].repeat(lengths)
+        positions = np.arange(len(tokens)) - starts
+        types = zeros = np.zeros_like(tokens)
+        if second_sides and self._typed:
+            first_lengths = lengths.copy()
+            first_lengths[list(second_sides)] = list(second_sides.values())
+            types = (positions >= first_lengths.repeat(lengths)).astype(np.int32)
+        if self._positions_after is not None:
+            counted = tokens != self._positions_after  # a "<pad>" in the text takes no position
+            totals = bounds_of(counted)
+            positions = (totals[1:] - totals[starts]) * counted + self._positions_after
+        return Batch(
+            bounds,
+            {"tokens": tokens, "types": types, "positions": positions.astype(np.int32), "tasks": zeros},
+        )
