@@ -1,0 +1,111 @@
+"""The `Ops` that records a model instead of running it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from nimbert.backends.ops import Activation, Forward, Reduction, Weights
+
+Rows = Literal["rows", "sequences"]  # a row for each of the batch's rows, or for each of its sequences
+RESULT = "result"
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A tensor, and the operation that makes it."""
+
+    operation: str
+    rows: Rows
+    width: int  # 0 for ids
+    sources: tuple["Node", ...] = ()
+    name: str = ""
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: list[Node]  # in the order that they run
+    outputs: dict[str, Node]
+    longest: int  # the most rows in a sequence that attention reads
+
+    @cached_property
+    def sites(self) -> dict[str, list[Node]]:
+        """Linear layers, grouped by the input that they share and named after the first.
+
+        A site's input is quantised once, so a site is what runs in int8 or does not.
+        """
+        readers: dict[Node, list[Node]] = {}
+        for node in self.nodes:
+            if node.operation == "linear":
+                readers.setdefault(node.sources[0], []).append(node)
+        return {linears[0].name: linears for linears in readers.values()}
+
+    def products(self, site: str) -> int:
+        """The multiplications that a site makes for one row."""
+        return sum(linear.width * linear.sources[0].width for linear in self.sites[site])
+
+
+def record(forward: Forward, weights: Weights, longest: int, taps: Collection[str] = ()) -> Graph:
+    recorder = _Recorder(weights, longest, taps)
+    result = forward(recorder)
+    return Graph(recorder.nodes, {RESULT: result, **recorder.tapped}, longest)
+
+
+class _Recorder:
+    def __init__(self, weights: Weights, longest: int, taps: Collection[str]) -> None:
+        self._weights, self._longest, self._taps = weights, longest, taps
+        self.nodes: list[Node] = []
+        self.tapped: dict[str, Node] = {}
+
+    def _add(self, node: Node) -> Node:
+        self.nodes.append(node)
+        return node
+
+    def input(self, name: str, width: int = 0) -> Node:
+        return self._add(Node("input", "rows", width, name=name))
+
+    def embed(self, lookups: Mapping[str, Node]) -> Node:
+        tables, ids = tuple(lookups), tuple(lookups.values())
+        width = self._weights[f"{tables[0]}.weight"].shape[1]
+        return self._add(Node("embed", ids[0].rows, width, ids, options={"tables": tables}))
+
+    def linear(
+        self,
+        x: Node,
+        name: str,
+        *,
+        activation: Activation | None = None,
+        dropout: float = 0.0,
+        residual: Node | None = None,
+    ) -> Node:
+        width = len(self._weights[f"{name}.weight"])
+        sources = (x,) if residual is None else (x, residual)
+        return self._add(Node("linear", x.rows, width, sources, name, {"activation": activation}))
+
+    def layer_norm(self, x: Node, name: str, eps: float) -> Node:
+        return self._add(Node("layer_norm", x.rows, x.width, (x,), name, {"eps": eps}))
+
+    def dropout(self, x: Node, rate: float) -> Node:
+        return x
+
+    def attention(
+        self, q: Node, k: Node, v: Node, *, heads: int, scale: float, dropout: float, tap: str
+    ) -> Node:
+        sources: tuple[Node, ...] = (q, k, v)
+        if tap in self._taps:
+            sources += (self.tap(self._add(Node("blank", q.rows, self._longest * heads)), tap),)
+        return self._add(
+            Node("attention", q.rows, v.width, sources, options={"heads": heads, "scale": scale})
+        )
+
+    def pool(self, x: Node, how: Reduction) -> Node:
+        return self._add(Node("pool", "sequences", x.width, (x,), options={"how": how}))
+
+    def normalize(self, x: Node) -> Node:
+        return self._add(Node("normalize", x.rows, x.width, (x,)))
+
+    def tap(self, x: Node, name: str) -> Node:
+        if name in self._taps:
+            self.tapped[name] = x
+        return x

@@ -1,0 +1,96 @@
+"""The instruction sets that kernels are generated for: a row each."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from nimbert.errors import NimbertError
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    name: str
+    machine: str  # the start of the target triple; empty for any
+    features: tuple[str, ...]
+    lanes: int  # 32-bit lanes in a register
+    tile: tuple[int, int]  # rows, and 16-lane vectors of columns, whose sums fit in the registers
+    byte_dot: str | None = None  # the intrinsic that adds four 8-bit products to each lane
+    word_dot: str | None = None  # the intrinsic that gives or adds two 16-bit products in each lane
+    unsigned_inputs: bool = False  # `byte_dot` multiplies unsigned inputs by signed weights
+
+    @property
+    def fused_multiply_add(self) -> bool:
+        return "fma" in self.features or "neon" in self.features
+
+    @property
+    def int8_is_faster(self) -> bool:
+        return bool(self.byte_dot or self.word_dot)
+
+
+_AVX2 = ("avx2", "fma")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+
+# Best first. Without a byte product, bytes are widened: `vpmaddubsw` is faster, but saturates.
+INSTRUCTION_SETS = (
+    InstructionSet(
+        "avx512-vnni",
+        "x86_64",
+        (*_AVX512, "avx512vnni"),
+        lanes=16,
+        tile=(6, 4),
+        byte_dot="llvm.x86.avx512.vpdpbusd.512",
+        word_dot="llvm.x86.avx512.vpdpwssd.512",
+        unsigned_inputs=True,
+    ),
+    InstructionSet(
+        "avx512", "x86_64", _AVX512, lanes=16, tile=(6, 4), word_dot="llvm.x86.avx512.pmaddw.d.512"
+    ),
+    InstructionSet(
+        "avx-vnni",
+        "x86_64",
+        (*_AVX2, "avxvnni"),
+        lanes=8,
+        tile=(6, 1),
+        byte_dot="llvm.x86.avx512.vpdpbusd.256",
+        word_dot="llvm.x86.avx512.vpdpwssd.256",
+        unsigned_inputs=True,
+    ),
+    InstructionSet("avx2", "x86_64", _AVX2, lanes=8, tile=(4, 1), word_dot="llvm.x86.avx2.pmadd.wd"),
+    InstructionSet(
+        "neon-dot",
+        "aarch64",
+        ("neon", "dotprod"),
+        lanes=4,
+        tile=(4, 1),
+        byte_dot="llvm.aarch64.neon.sdot.v4i32.v16i8",
+    ),
+    InstructionSet("generic", "", (), lanes=4, tile=(2, 1)),
+)
+
+
+def host_triple() -> str:
+    return str(llvm.get_process_triple()).replace("arm64", "aarch64")
+
+
+@cache
+def supported() -> tuple[InstructionSet, ...]:
+    """The sets that this machine can run, best first."""
+    features = {name for name, present in llvm.get_host_cpu_features().items() if present}
+    if host_triple().startswith("aarch64-apple"):
+        features |= {"neon", "dotprod"}  # every Apple processor has them, and LLVM lists none
+    return tuple(
+        isa
+        for isa in INSTRUCTION_SETS
+        if host_triple().startswith(isa.machine) and features.issuperset(isa.features)
+    )
+
+
+def chosen() -> InstructionSet:
+    """The best set, or the one that `NIMBERT_ISA` names."""
+    name = os.environ.get("NIMBERT_ISA")
+    for isa in supported():
+        if not name or isa.name == name:
+            return isa
+    raise NimbertError(f"NIMBERT_ISA is {name}, but this CPU runs {', '.join(i.name for i in supported())}")

@@ -1,0 +1,57 @@
+"""Rows of floats to rows of int8, for inputs and weights alike.
+
+Each channel is shifted and scaled, then blocks of channels are rotated, which spreads an outlier
+over its whole block. Only then is the row rounded, with a scale of its own.
+"""
+
+from dataclasses import dataclass
+
+from nimbert.backends.cpu.codegen import F32, I32, Pointer, Value, Variable, blocks, constant, loop, target
+from nimbert.backends.cpu.kernels.layout import BLOCK, LANES, Bounds, share, stride
+from nimbert.backends.cpu.kernels.maths import ROUNDER, maximum, multiply_add, reduce
+from nimbert.backends.cpu.kernels.tile import Product, int8_product
+from nimbert.memory import round_up
+
+
+def quantized_stride(width: int, product: Product) -> int:
+    """The 32-bit words between quantised rows."""
+    return round_up(width, BLOCK) // product.group + LANES
+
+
+def rotate(x: Value) -> Value:
+    """The Walsh-Hadamard transform. Two vectors' dot product grows by `BLOCK`, and is otherwise kept."""
+    distance = 1
+    while distance < BLOCK:
+        signs = constant([-1.0 if lane & distance else 1.0 for lane in range(BLOCK)], F32)
+        x = multiply_add(x, signs, x.pick(lane ^ distance for lane in range(BLOCK)))
+        distance *= 2
+    return x
+
+
+@dataclass(frozen=True)
+class Quantize:
+    width: int
+
+    @property
+    def scratch(self) -> int:
+        return stride(self.width)
+
+    def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
+        bounds, x, gains, shifts, scratch, out, scales = arguments.addresses(I32, *[F32] * 6)
+        product = int8_product(target())
+        rotated = scratch + part * self.scratch
+        for row in share(Bounds(bounds).rows, part, parts):
+            source = x + row * stride(self.width)
+            peaks = Variable(constant(1e-20, F32, BLOCK))
+            for at, count in blocks(self.width, BLOCK):
+                block = rotate(multiply_add(*(p.load(at, BLOCK, count) for p in (source, gains, shifts))))
+                rotated[at] = block
+                peaks.value = maximum(abs(block), peaks.value)
+            peak = reduce(peaks.value, maximum)
+            scales[row] = peak * (1 / 127)
+
+            inverse = 127.0 / peak
+            integers = (out + row * quantized_stride(self.width, product)).view(product.input)
+            for at in loop(0, self.width, BLOCK):
+                rounded = multiply_add(rotated.load(at, BLOCK), inverse, ROUNDER + product.zero_point)
+                integers[at] = rounded.view(I32).to(product.input)

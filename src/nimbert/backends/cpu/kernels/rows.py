@@ -1,0 +1,102 @@
+"""Kernels that make one row at a time: look-ups, norms and pooling."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import add
+
+from nimbert.backends.cpu.codegen import (
+    F32,
+    I32,
+    I64,
+    Pointer,
+    Value,
+    Variable,
+    blocks,
+    constant,
+    loop,
+)
+from nimbert.backends.cpu.kernels.layout import BLOCK, Bounds, share, stride
+from nimbert.backends.cpu.kernels.maths import maximum, minimum, multiply_add, reduce, sqrt
+from nimbert.backends.ops import Reduction
+
+
+def _row_sum(row: Pointer, width: int, term: Callable[[Value], Value]) -> Value:
+    total = Variable(constant(0.0, F32, BLOCK))
+    for at, count in blocks(width, BLOCK):
+        terms = term(row.load(at, BLOCK, count))
+        total.value += terms.pick(lane if lane < count else BLOCK for lane in range(BLOCK))
+    return reduce(total.value, add)
+
+
+@dataclass(frozen=True)
+class Embed:
+    width: int
+    table_rows: tuple[int, ...]
+
+    def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
+        bounds, out, *lookups = arguments.addresses(I32, F32, *[I32, F32] * len(self.table_rows))
+        for row in share(Bounds(bounds).rows, part, parts):
+            # Loading a model checks that its ids fit. Clamping keeps memory safe even if they did not.
+            first, *others = (
+                table + maximum(minimum(ids[row].to(I64), size - 1), 0) * self.width
+                for ids, table, size in zip(lookups[::2], lookups[1::2], self.table_rows, strict=True)
+            )
+            for at, count in blocks(self.width, BLOCK):
+                terms = (other.load(at, BLOCK, count) for other in others)
+                out.store(row * stride(self.width) + at, sum(terms, first.load(at, BLOCK, count)), count)
+
+
+@dataclass(frozen=True)
+class LayerNorm:
+    width: int
+    eps: float
+
+    def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
+        bounds, x, gains, biases, out = arguments.addresses(I32, F32, F32, F32, F32)
+        for row in share(Bounds(bounds).rows, part, parts):
+            self._normalize(x + row * stride(self.width), gains, biases, out + row * stride(self.width))
+
+    def _normalize(self, x: Pointer, gains: Pointer, biases: Pointer, out: Pointer) -> None:
+        mean = _row_sum(x, self.width, lambda block: block) * (1 / self.width)
+        variance = _row_sum(x, self.width, lambda block: (block - mean) * (block - mean)) * (1 / self.width)
+        inverse = 1.0 / sqrt(variance + self.eps)
+        for at, count in blocks(self.width, BLOCK):
+            block, gain, bias = (pointer.load(at, BLOCK, count) for pointer in (x, gains, biases))
+            out.store(at, multiply_add((block - mean) * inverse, gain, bias), count)
+
+
+@dataclass(frozen=True)
+class Normalize:
+    width: int
+
+    def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
+        bounds, x, out = arguments.addresses(I32, F32, F32)
+        for row in share(Bounds(bounds).rows, part, parts):
+            start = row * stride(self.width)
+            inverse = 1.0 / maximum(sqrt(_row_sum(x + start, self.width, lambda block: block * block)), 1e-12)
+            for at, count in blocks(self.width, BLOCK):
+                out.store(start + at, x.load(start + at, BLOCK, count) * inverse, count)
+
+
+@dataclass(frozen=True)
+class Pool:
+    width: int
+    how: Reduction
+
+    def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
+        table, x, out = arguments.addresses(I32, F32, F32)
+        bounds = Bounds(table)
+        for sequence in share(bounds.sequences, part, parts):
+            first, length = bounds.span(sequence)
+            for at, count in blocks(self.width, BLOCK):
+                column = x + (first * stride(self.width) + at)
+                result = Variable(column.load(0, BLOCK, count))
+                if self.how != "first":
+                    combine = add if self.how == "mean" else maximum
+                    for row in loop(1, length):
+                        result.value = combine(
+                            column.load(row * stride(self.width), BLOCK, count), result.value
+                        )
+                if self.how == "mean":
+                    result.value /= length.to(F32)
+                out.store(sequence * stride(self.width) + at, result.value, count)

@@ -1,0 +1,117 @@
+"""A recorded model, ready to run on batches."""
+
+import ctypes
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+
+from nimbert.backends.cpu import jit, threads
+from nimbert.backends.cpu.graph import Graph
+from nimbert.backends.cpu.kernels.replay import STATE_WORDS, Replay
+from nimbert.backends.cpu.lowering import Lowering
+from nimbert.backends.cpu.packing import Conditioning, Packer
+from nimbert.backends.cpu.workspace import LARGEST_TEAM, Workspace
+from nimbert.backends.ops import Floats
+from nimbert.memory import round_up
+from nimbert.text.batch import Batch
+
+CHUNK_ROWS = 256  # enough to pay for reading the weights; few enough to stay in cache
+_FEWEST_ROWS = 96  # with fewer for each thread, they do better to share the weights than the rows
+_WORTH_SHARING = 1 << 21  # weights in the linear layers, below which waking a helper costs more than it saves
+_State = ctypes.c_int64 * STATE_WORDS
+_Item = TypeVar("_Item")
+
+
+class Program:
+    """Safe to run from many threads at once."""
+
+    def __init__(self, graph: Graph, packer: Packer, int8: Mapping[str, Conditioning]) -> None:
+        self.graph = graph
+        self._isa = packer.isa
+        self._lowering = Lowering(graph, packer, int8)
+        self._replay = jit.SIGNATURE(jit.address_of(Replay(), packer.isa))
+        self._idle = deque([Workspace(self._lowering, self._isa, CHUNK_ROWS + graph.longest)])
+        self._attends = any(node.operation == "attention" for node in graph.nodes)
+        self._worth_sharing = sum(map(graph.products, graph.sites)) > _WORTH_SHARING
+
+    def run(self, batch: Batch, thread_count: int = 1) -> dict[str, Floats]:
+        """The graph's outputs by name, each with a row for every row, or every sequence, of the batch."""
+        lengths = batch.lengths
+        if len(lengths) and (lengths.min() < 1 or (self._attends and lengths.max() > self.graph.longest)):
+            raise ValueError(f"sequences must have from 1 to {self.graph.longest} rows")
+        heights = {"rows": batch.rows, "sequences": len(batch)}
+        outputs = {
+            name: np.empty((heights[node.rows], node.width), np.float32)
+            for name, node in self.graph.outputs.items()
+        }
+        chunks = deque(_chunks(batch, thread_count))
+        if len(chunks) < thread_count <= LARGEST_TEAM or len(chunks) == 1:
+            team = min(thread_count, LARGEST_TEAM) if self._worth_sharing else 1
+            for chunk in chunks:
+                self._run_chunk(batch, *chunk, outputs, team)
+            return outputs
+
+        def work() -> None:
+            while chunk := _next(chunks):
+                self._run_chunk(batch, *chunk, outputs, 1)
+
+        helpers = threads.start(work, min(thread_count, len(chunks)) - 1)
+        try:
+            work()
+        finally:
+            chunks.clear()  # after Ctrl-C, the helpers stop too
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        return outputs
+
+    def _run_chunk(self, batch: Batch, first: int, last: int, outputs: dict[str, Floats], team: int) -> None:
+        bounds = batch.bounds[first : last + 1]
+        start, stop = int(bounds[0]), int(bounds[-1])
+        space = self._workspace(stop - start)
+        space.bounds["rows"][0] = space.bounds["sequences"][0] = last - first
+        space.bounds["rows"][1 : len(bounds) + 1] = bounds - start
+        for name, node in self._lowering.inputs.items():
+            rows = batch.arrays[name][start:stop].reshape(stop - start, -1)
+            space.arrays[self._lowering.places[node]][: stop - start, : node.width or 1] = rows
+
+        # The state is new each time, so a helper that comes too late finds no tickets and leaves.
+        state = _State(space.steps_address, threads.yield_address())
+
+        def replay() -> None:
+            self._replay(state, len(self._lowering.steps), team)
+
+        threads.start(replay, team - 1)
+        replay()
+
+        for name, node in self.graph.outputs.items():
+            target = outputs[name][start:stop] if node.rows == "rows" else outputs[name][first:last]
+            target[:] = space.arrays[self._lowering.places[node]][: len(target), : node.width]
+        self._idle.append(space)
+
+    def _workspace(self, rows: int) -> Workspace:
+        space = _next(self._idle)
+        if space is None or space.capacity < rows:
+            space = Workspace(self._lowering, self._isa, max(rows, CHUNK_ROWS + self.graph.longest))
+        return space
+
+
+def _next(queue: deque[_Item]) -> _Item | None:
+    """Take the next item, which another thread may have been first to."""
+    with suppress(IndexError):
+        return queue.pop()
+    return None
+
+
+def _chunks(batch: Batch, thread_count: int) -> list[tuple[int, int]]:
+    """Ranges of whole sequences with about equally many rows, the same number for each thread."""
+    count = min(round_up(-(-batch.rows // CHUNK_ROWS), thread_count), batch.rows // _FEWEST_ROWS)
+    if count <= 1:
+        return [(0, len(batch))] if len(batch) else []
+    middles = (batch.bounds[:-1] + batch.bounds[1:]) / 2
+    cuts = np.searchsorted(middles, np.linspace(0, batch.rows, count + 1))
+    return list(pairwise(np.unique(cuts).tolist()))
