@@ -1,0 +1,1 @@
+"""Hub folders to and from a config, named weights and a tokenizer."""

@@ -1,0 +1,99 @@
+"""A folder's tokenizer, from `tokenizer.json` or from the older vocabulary files."""
+
+from pathlib import Path
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+
+from nimbert.checkpoints.folders import read_json
+from nimbert.errors import NimbertError
+
+_WORDPIECE_MARKS = {"unk": "[UNK]", "sep": "[SEP]", "pad": "[PAD]", "cls": "[CLS]", "mask": "[MASK]"}
+_BPE_MARKS = {"unk": "<unk>", "sep": "</s>", "pad": "<pad>", "cls": "<s>", "mask": "<mask>"}
+_NORMALIZER_SETTINGS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
+
+
+def read_tokenizer(folder: Path) -> tuple[Tokenizer, dict[str, Any]]:
+    """The tokenizer, and the settings that transformers needs to build the same one."""
+    settings = read_json(folder / "special_tokens_map.json") | read_json(folder / "tokenizer_config.json")
+    try:
+        if (folder / "tokenizer.json").exists():
+            tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        elif (folder / "vocab.txt").exists():
+            tokenizer = _wordpiece(folder, settings)
+        elif (folder / "merges.txt").exists():
+            tokenizer = _byte_pairs(folder, settings)
+        else:
+            raise NimbertError(f"{folder} has no tokenizer.json, vocab.txt or merges.txt")
+    except NimbertError:
+        raise
+    except Exception as error:  # the library raises nothing narrower
+        raise NimbertError(f"the tokenizer in {folder} cannot be read: {error}") from error
+
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    if isinstance(tokenizer.normalizer, normalizers.BertNormalizer):
+        for key, attribute in _NORMALIZER_SETTINGS.items():
+            setattr(
+                tokenizer.normalizer,
+                attribute,
+                settings.setdefault(key, getattr(tokenizer.normalizer, attribute)),
+            )
+        # A Chinese "RoBERTa" or an ERNIE is not split as its model type suggests.
+        settings.setdefault("tokenizer_class", "BertTokenizer")
+    return tokenizer, settings
+
+
+def lower_case_if_capitals_are_unknown(tokenizer: Tokenizer, settings: dict[str, Any]) -> bool:
+    """bert-base-chinese is configured as cased, yet would read "iPhone" as [UNK]."""
+    normalizer = tokenizer.normalizer
+    if not isinstance(normalizer, normalizers.BertNormalizer) or normalizer.lowercase:
+        return False
+    if tokenizer.token_to_id("A") is not None or tokenizer.token_to_id("a") is None:
+        return False
+    normalizer.lowercase = settings["do_lower_case"] = True
+    return True
+
+
+def _wordpiece(folder: Path, settings: dict[str, Any]) -> Tokenizer:
+    marks = _marks(settings, _WORDPIECE_MARKS)
+    # The library's own reader would strip a token such as the ideographic space.
+    lines = (folder / "vocab.txt").read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
+    vocabulary = {token: index for index, token in enumerate(lines)}
+    tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token=marks["unk"]))
+    tokenizer.normalizer = normalizers.BertNormalizer(lowercase=True)
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.decoder = decoders.WordPiece()
+    tokenizer.post_processor = processors.BertProcessing(
+        *((marks[k], vocabulary[marks[k]]) for k in ("sep", "cls"))
+    )
+    return _with_added_tokens(tokenizer, folder, marks, settings)
+
+
+def _byte_pairs(folder: Path, settings: dict[str, Any]) -> Tokenizer:
+    marks, spaced = _marks(settings, _BPE_MARKS), settings.get("add_prefix_space", False)
+    tokenizer = Tokenizer(models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt")))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=spaced)
+    tokenizer.decoder = decoders.ByteLevel()
+    sep, cls = ((marks[kind], tokenizer.get_vocab()[marks[kind]]) for kind in ("sep", "cls"))
+    tokenizer.post_processor = processors.RobertaProcessing(sep, cls, add_prefix_space=spaced)
+    return _with_added_tokens(tokenizer, folder, marks, settings)
+
+
+def _marks(settings: dict[str, Any], defaults: dict[str, str]) -> dict[str, str]:
+    given = {kind: settings.get(f"{kind}_token") or default for kind, default in defaults.items()}
+    return {kind: mark["content"] if isinstance(mark, dict) else mark for kind, mark in given.items()}
+
+
+def _with_added_tokens(
+    tokenizer: Tokenizer, folder: Path, marks: dict[str, str], settings: dict[str, Any]
+) -> Tokenizer:
+    tokenizer.add_special_tokens([mark for mark in marks.values() if tokenizer.token_to_id(mark) is not None])
+    added = {index: {"content": token} for token, index in read_json(folder / "added_tokens.json").items()}
+    added |= {int(index): token for index, token in settings.get("added_tokens_decoder", {}).items()}
+    tokenizer.add_tokens([AddedToken(**added[index]) for index in sorted(added)])
+    return tokenizer
