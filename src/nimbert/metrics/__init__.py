@@ -1,0 +1,1 @@
+"""Scores for predictions against the truth."""

@@ -1,0 +1,70 @@
+"""Accuracy, precision, recall and F1 for one label per row."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+_CONFUSIONS_SHOWN = 10
+
+
+@dataclass(frozen=True, slots=True)
+class ClassScores:
+    precision: float
+    recall: float
+    f1: float
+    rows: int
+
+
+@dataclass(frozen=True, slots=True)
+class Confusion:
+    label: str
+    predicted: str
+    rows: int
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluation:
+    rows: int
+    accuracy: float
+    macro_precision: float
+    macro_recall: float
+    macro_f1: float
+    majority_baseline: float  # the accuracy of always giving these rows' commonest label
+    classes: dict[str, ClassScores]
+    confusions: list[Confusion]  # the commonest
+
+    def flat(self) -> dict[str, float]:
+        """Every score at one level, those of a class as in "f1/spam"."""
+        overall = ("rows", "accuracy", "macro_precision", "macro_recall", "macro_f1", "majority_baseline")
+        return {name: getattr(self, name) for name in overall} | {
+            f"{name}/{label}": getattr(scores, name)
+            for label, scores in self.classes.items()
+            for name in ("precision", "recall", "f1")
+        }
+
+
+def evaluate_labels(truth: Sequence[int], predicted: Sequence[int], labels: Sequence[str]) -> Evaluation:
+    """Averages are over the classes that occur on either side, as in scikit-learn."""
+    pairs = Counter(zip(truth, predicted, strict=True))
+    actual, given = Counter(truth), Counter(predicted)
+    classes = {
+        labels[c]: ClassScores(
+            precision=pairs[c, c] / max(given[c], 1),
+            recall=pairs[c, c] / max(actual[c], 1),
+            f1=2 * pairs[c, c] / (given[c] + actual[c]),
+            rows=actual[c],
+        )
+        for c in sorted(actual | given)
+    }
+    mistakes = [Confusion(labels[a], labels[b], rows) for (a, b), rows in pairs.most_common() if a != b]
+    return Evaluation(
+        rows=len(truth),
+        accuracy=sum(pairs[c, c] for c in actual) / len(truth),
+        macro_precision=fmean(scores.precision for scores in classes.values()),
+        macro_recall=fmean(scores.recall for scores in classes.values()),
+        macro_f1=fmean(scores.f1 for scores in classes.values()),
+        majority_baseline=max(actual.values()) / len(truth),
+        classes=classes,
+        confusions=mistakes[:_CONFUSIONS_SHOWN],
+    )

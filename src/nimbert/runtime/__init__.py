@@ -1,0 +1,1 @@
+"""A loaded model: batching, calibration and the choice of precision."""

@@ -1,0 +1,72 @@
+"""One checkpoint on the CPU engine: a pipeline for each task, at the precision asked for."""
+
+import json
+import logging
+from collections.abc import Collection, Sequence
+
+from nimbert import cache
+from nimbert.backends.cpu import isa
+from nimbert.backends.cpu.graph import record
+from nimbert.backends.cpu.packing import Packer
+from nimbert.backends.cpu.program import Program
+from nimbert.backends.ops import Floats
+from nimbert.checkpoints.checkpoint import Checkpoint
+from nimbert.models.blocks import Shapes
+from nimbert.models.encoder import encode, encoder_shapes
+from nimbert.runtime.calibrate import Calibrator
+from nimbert.runtime.calibration import Calibration, Precision
+from nimbert.runtime.pipeline import Pipeline
+from nimbert.runtime.samples import builtin_texts
+from nimbert.tasks.task import Task
+from nimbert.text.batch import Batch
+from nimbert.text.tokenizer import Text
+
+log = logging.getLogger("nimbert")
+
+
+class Engine:
+    def __init__(
+        self, checkpoint: Checkpoint, head_shapes: Shapes, precision: Precision, threads: int
+    ) -> None:
+        self.checkpoint, self.threads, self.isa = checkpoint, threads, isa.chosen()
+        self.precision = "fp32" if precision == "auto" and not self.isa.int8_is_faster else precision
+        self.weights = checkpoint.weights(encoder_shapes(checkpoint.config) | head_shapes)
+        self._packer = Packer(self.weights, checkpoint.digest, self.isa)
+        self._pipelines: dict[Task, Pipeline] = {}
+        self._tapped: dict[Collection[str], Program] = {}
+
+    def pipeline(self, task: Task) -> Pipeline:
+        # Threads that race here build equal pipelines, and one is kept.
+        if task not in self._pipelines:
+            int8 = {} if self.precision == "fp32" else self.calibration(task).int8_sites(self.precision)
+            self._pipelines[task] = Pipeline(task, self.checkpoint.config, self._packer, int8)
+        return self._pipelines[task]
+
+    def calibration(self, task: Task) -> Calibration:
+        """The one saved with the model, if it is for these very weights, or else one on built-in texts."""
+        saved = self.checkpoint.settings.get("calibration", {})
+        if (saved.get("task"), saved.get("weights")) == (task.name, self.checkpoint.digest):
+            return Calibration.from_json(saved)
+
+        def on_builtin_texts() -> bytes:
+            log.info("First use of this model: calibrating int8 and checking it against fp32")
+            return json.dumps(self.calibrate(task, *builtin_texts(), source="built-in").to_json()).encode()
+
+        key = ("calibration", self.checkpoint.digest, self.checkpoint.config, task, self.isa)
+        return Calibration.from_json(json.loads(cache.remember(key, on_builtin_texts).tobytes()))
+
+    def calibrate(
+        self, task: Task, sample: Sequence[Text], held_out: Sequence[Text], source: str
+    ) -> Calibration:
+        tokenizer, limit = self.checkpoint.tokenizer, self.checkpoint.max_tokens
+        calibrator = Calibrator(task, self.checkpoint.config, self._packer, self.threads)
+        seen, unseen = (tokenizer.encode(texts, limit, "truncate") for texts in (sample, held_out))
+        return calibrator.calibrate(seen, unseen, source)
+
+    def watch(self, windows: Batch, taps: tuple[str, ...]) -> dict[str, Floats]:
+        """The encoder's tapped tensors, in fp32."""
+        if taps not in self._tapped:
+            config = self.checkpoint.config
+            graph = record(lambda ops: encode(ops, config), self.weights, config.max_tokens, taps)
+            self._tapped[taps] = Program(graph, self._packer, {})
+        return self._tapped[taps].run(windows, self.threads)

@@ -1,0 +1,44 @@
+"""Checking the texts that a model is given, and cutting a stream of them into slabs."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from nimbert.errors import NimbertError
+from nimbert.text.tokenizer import Text
+
+MOST_CHARACTERS = 10_000_000  # in one text: several thousand pages
+_SLAB_TEXTS, _SLAB_CHARACTERS = 2048, 500_000
+
+
+def slabs(texts: Iterable[Text], *, pairs: bool | None) -> Iterator[list[Text]]:
+    """Runs of texts that are large enough to keep every thread busy, and small enough for flat memory.
+
+    `pairs` says whether the model reads pairs, where that is known.
+    """
+    if isinstance(texts, Mapping) or hasattr(texts, "columns"):  # looping over these gives the headers
+        raise NimbertError(
+            "pass a table's column of texts, or give the table to nimbert.predict or nimbert.embed"
+        )
+    slab: list[Text] = []
+    characters = 0
+    for index, text in enumerate(texts):
+        if isinstance(text, str):
+            size = len(text)
+        elif (
+            isinstance(text, tuple | list) and len(text) == 2 and all(isinstance(side, str) for side in text)
+        ):
+            size = len(text[0]) + len(text[1])
+        else:
+            raise NimbertError(f"item {index} is not a string or a pair of strings: {text!r:.60}")
+        if pairs is not None and pairs == isinstance(text, str):
+            raise NimbertError(
+                f"item {index}: this model was trained on {'pairs of' if pairs else 'single'} texts"
+            )
+        if size > MOST_CHARACTERS:
+            raise NimbertError(f"item {index} has {size:,} characters; the limit is {MOST_CHARACTERS:,}")
+        slab.append(text)
+        characters += size
+        if len(slab) == _SLAB_TEXTS or characters >= _SLAB_CHARACTERS:
+            yield slab
+            slab, characters = [], 0
+    if slab:
+        yield slab
