@@ -1,0 +1,39 @@
+"""The bar that shows a run's loss and the time it has left."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn
+
+log = logging.getLogger("nimbert")
+_SECONDS_BETWEEN_LINES = 60
+
+
+@contextmanager
+def progress(steps: int) -> Iterator[Callable[[str, float], None]]:
+    """Yield a function to call after each step. A log file gets a line a minute instead of a bar."""
+    console = Console(stderr=True)
+    live = console.is_terminal or console.is_jupyter
+    columns = ("{task.description}", BarColumn(), TaskProgressColumn(), "{task.fields[state]}")
+    with Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=not live) as bar:
+        task = bar.add_task("", total=steps, state="")
+        started = logged = time.monotonic()
+        done, smoothed = 0, 0.0
+
+        def advance(stage: str, loss: float) -> None:
+            nonlocal done, smoothed, logged
+            done, now = done + 1, time.monotonic()
+            smoothed += (loss - smoothed) / min(done, 20)
+            state = (
+                f"loss {smoothed:.3f}, {timedelta(seconds=round((now - started) * (steps / done - 1)))} left"
+            )
+            bar.update(task, advance=1, description=stage, state=state)
+            if not live and now - logged > _SECONDS_BETWEEN_LINES:
+                log.info("%s: %d%% done, %s", stage, 100 * done // steps, state)
+                logged = now
+
+        yield advance

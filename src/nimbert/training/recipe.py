@@ -1,0 +1,67 @@
+"""A run's settings, with defaults that follow from the model and the data."""
+
+import math
+from dataclasses import dataclass
+
+from nimbert.errors import NimbertError
+from nimbert.models.config import EncoderConfig
+from nimbert.text.language import Language
+
+DEFAULT_MODELS: dict[Language, str] = {
+    "english": "distilbert/distilbert-base-uncased",
+    "chinese": "google-bert/bert-base-chinese",
+    "other": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """What the user asked for. None leaves the choice to us."""
+
+    epochs: int | None = None
+    batch_size: int | None = None
+    lr: float | None = None
+    dropout: float | None = None
+    seed: int = 0
+    balance: bool = False
+    freeze: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "batch_size", "lr"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < math.inf:
+                raise NimbertError(f"{name} must be above 0, not {value}")
+        if self.dropout is not None and not 0 <= self.dropout < 1:
+            raise NimbertError(f"dropout must be from 0 to below 1, not {self.dropout}")
+        if self.seed < 0:
+            raise NimbertError("seed must not be negative")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    epochs: int
+    batch_size: int
+    lr: float
+    head_lr: float
+    seed: int
+    warm_up: float = 0.1  # the share of steps
+    weight_decay: float = 0.01
+    max_gradient_norm: float = 1.0
+
+
+def dev_rows(rows: int) -> int:
+    return min(rows // 10, 2000)
+
+
+def plan(choices: Choices, config: EncoderConfig, *, rows: int, classes: int) -> Recipe:
+    batch_size = choices.batch_size or (32 if rows >= 2000 else 16)
+    # Small data collapses to one class unless it gets enough steps, and so do many classes.
+    fewest_steps, most_epochs = (5000, 200) if choices.freeze else (max(120, 20 * classes), 20)
+    enough = math.ceil(fewest_steps / math.ceil(rows / batch_size))
+    epochs = choices.epochs or max(3 if rows < 8000 else 2, min(enough, most_epochs))
+    # 1e-4 for DistilBERT, 5e-5 for BERT-base and 2e-5 for BERT-large, which diverges with more.
+    lr = choices.lr or (
+        2e-3 if choices.freeze else min(1e-4, 1e-4 * (768 * 6) / (config.width * config.layers))
+    )
+    head_lr = lr if choices.freeze else 10 * lr  # the output layer starts from nothing
+    return Recipe(epochs=epochs, batch_size=batch_size, lr=lr, head_lr=head_lr, seed=choices.seed)
