@@ -1,0 +1,3 @@
+from nimbert.cli import main
+
+main()

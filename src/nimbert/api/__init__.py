@@ -1,0 +1,1 @@
+"""The front door: a function for each command, with the same name and options."""

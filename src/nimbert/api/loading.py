@@ -1,0 +1,56 @@
+"""Opening a model, and saying what it and this machine are."""
+
+import os
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from nimbert import cache
+from nimbert.backends.cpu import isa
+from nimbert.backends.cpu.threads import thread_count
+from nimbert.errors import check_choice
+from nimbert.runtime.calibration import Precision
+from nimbert.runtime.model import Model, ModelInfo
+
+Name = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Info:
+    version: str
+    instruction_set: str
+    threads: int
+    can_train: bool
+    cache: str
+    model: ModelInfo | None
+
+
+def load(
+    model: Name, *, precision: Precision = "auto", threads: int | None = None, device: str = "cpu"
+) -> Model:
+    """Open a folder or a hub model.
+
+    Under "auto", int8 is used wherever it has been checked against fp32 for this very model.
+    """
+    check_choice("device", device, ["cpu"])
+    return Model(os.fspath(model), precision=precision, threads=threads)
+
+
+def opened(model: Name | Model, precision: Precision, threads: int | None) -> Model:
+    """A model that is already loaded keeps its own precision and threads."""
+    return model if isinstance(model, Model) else load(model, precision=precision, threads=threads)
+
+
+def info(
+    model: Name | Model | None = None, *, precision: Precision = "auto", threads: int | None = None
+) -> Info:
+    """This installation and, if one is given, a model with the figures of its int8 check."""
+    from importlib.metadata import version
+
+    return Info(
+        version=version("nimbert"),
+        instruction_set=isa.chosen().name,
+        threads=thread_count(threads),
+        can_train=find_spec("torch") is not None,
+        cache=str(cache.folder().parent),
+        model=None if model is None else opened(model, precision, threads).info(),
+    )

@@ -1,0 +1,19 @@
+"""The `nimbert` command: parse, call, print."""
+
+import os
+import sys
+
+from nimbert.cli.commands import app
+from nimbert.errors import NimbertError
+
+
+def main() -> None:
+    try:
+        app()
+    except NimbertError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(
+            f"error: {error.strerror or error}"
+            + (f": {os.fsdecode(error.filename)}" if error.filename else "")
+        )

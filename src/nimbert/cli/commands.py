@@ -1,0 +1,130 @@
+"""Each command passes its options, by the same names, to the function of its own name."""
+
+from typing import Annotated, Literal
+
+from typer import Argument, Option, Typer
+
+import nimbert
+from nimbert.cli import options, reports
+
+app = Typer(help=nimbert.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.command()
+def finetune(
+    train: Annotated[str, Argument(help="A table of labelled texts, or a folder with a folder per class.")],
+    out: Annotated[str, Option(help="The folder to save the model in.")],
+    dev: Annotated[
+        str | None, Option(help="Rows to choose the best epoch on. By default, a tenth of TRAIN.")
+    ] = None,
+    task: Literal["classify"] = "classify",
+    model: Annotated[
+        str | None, Option(help="The model to start from. By default, one for the language.")
+    ] = None,
+    text: options.Text = None,
+    pair: options.Pair = None,
+    label: options.Label = None,
+    group: options.Group = None,
+    sheet: options.Sheet = None,
+    epochs: Annotated[
+        int | None, Option(help="By default 2 or 3, and more for few rows or many labels.")
+    ] = None,
+    batch_size: Annotated[int | None, Option(help="By default 32, or 16 for few rows.")] = None,
+    lr: Annotated[
+        float | None, Option(help="The peak learning rate. By default it follows the model's size.")
+    ] = None,
+    dropout: Annotated[float | None, Option(help="By default, the model's own.")] = None,
+    seed: int = 0,
+    balance: Annotated[bool, Option("--balance", help="Weigh rare labels as much as common ones.")] = False,
+    freeze: Annotated[bool, Option("--freeze", help="Train only the head.")] = False,
+    long: options.Long = "window",
+    threads: options.Threads = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Train a classifier on labelled texts or pairs."""
+    reports.print_precision(nimbert.finetune(**locals()).info())
+
+
+@app.command()
+def evaluate(
+    model: options.Model,
+    data: Annotated[str, Argument(metavar="FILE", help="A table of labelled texts.")],
+    json: options.Json = False,
+    text: options.Text = None,
+    pair: options.Pair = None,
+    label: options.Label = None,
+    sheet: options.Sheet = None,
+    long: options.Long = None,
+    precision: options.Precision = "auto",
+    threads: options.Threads = None,
+) -> None:
+    """Score a classifier on labelled rows."""
+    scores = nimbert.evaluate(
+        model,
+        data,
+        text=text,
+        pair=pair,
+        label=label,
+        sheet=sheet,
+        long=long,
+        precision=precision,
+        threads=threads,
+    )
+    reports.print_evaluation(scores, as_json=json)
+
+
+@app.command()
+def predict(
+    model: options.Model,
+    data: Annotated[
+        str, Argument(metavar="[FILE]", help="A table, or a text per line.", show_default="standard input")
+    ] = "-",
+    out: Annotated[
+        str,
+        Option(help="A .jsonl, .json, .csv, .tsv, .xlsx or .parquet file.", show_default="standard output"),
+    ] = "-",
+    all_scores: Annotated[bool, Option("--all-scores", help="Also give the score of every label.")] = False,
+    text: options.Text = None,
+    pair: options.Pair = None,
+    sheet: options.Sheet = None,
+    long: options.Long = None,
+    precision: options.Precision = "auto",
+    threads: options.Threads = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Label each row, keeping its columns."""
+    nimbert.predict(**locals())
+
+
+@app.command()
+def embed(
+    model: options.Model,
+    data: Annotated[str, Argument(metavar="FILE", help="A table, or a text per line; - for standard input.")],
+    out: Annotated[str, Option(help="The .npy file to write, with a row for each row of FILE.")],
+    pooling: Annotated[
+        Literal["mean", "cls", "max"] | None, Option(help="By default, the model's own.")
+    ] = None,
+    normalize: Annotated[
+        bool | None, Option(help="Give vectors unit length. By default, as the model says.")
+    ] = None,
+    text: options.Text = None,
+    sheet: options.Sheet = None,
+    long: options.Long = None,
+    precision: options.Precision = "auto",
+    threads: options.Threads = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Turn each row into a vector."""
+    rows, width = nimbert.embed(**locals()).shape
+    print(f"Wrote {rows:,} vectors of width {width} to {out}")
+
+
+@app.command()
+def info(
+    model: Annotated[str | None, Argument(help="A model's folder or hub name.")] = None,
+    json: options.Json = False,
+    precision: options.Precision = "auto",
+    threads: options.Threads = None,
+) -> None:
+    """Describe this installation, and a model with the figures of its int8 check."""
+    reports.print_info(nimbert.info(model, precision=precision, threads=threads), as_json=json)

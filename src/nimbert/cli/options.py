@@ -1,0 +1,30 @@
+"""The arguments and options that several commands share."""
+
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+_COLUMNS, _RUNNING = "Columns (by header, or by number from 1)", "Running"
+
+Model = Annotated[str, Argument(help="A model's folder or hub name.")]
+Text = Annotated[
+    list[str] | None, Option(help="The text; repeat it to join columns.", rich_help_panel=_COLUMNS)
+]
+Pair = Annotated[str | None, Option(help="The second text of a pair.", rich_help_panel=_COLUMNS)]
+Label = Annotated[str | None, Option(help="The label.", rich_help_panel=_COLUMNS)]
+Group = Annotated[
+    str | None,
+    Option(help="Rows that share this stay on one side of the dev split.", rich_help_panel=_COLUMNS),
+]
+Sheet = Annotated[str | None, Option(help="The workbook's sheet.", rich_help_panel=_COLUMNS)]
+Long = Annotated[
+    Literal["window", "truncate"] | None,
+    Option(help="Read long texts whole, in windows, or cut them short.", rich_help_panel=_RUNNING),
+]
+Precision = Annotated[
+    Literal["auto", "fp32", "int8"],
+    Option(help="auto uses int8 where it has been checked against fp32.", rich_help_panel=_RUNNING),
+]
+Threads = Annotated[int | None, Option(help="By default, every core we may use.", rich_help_panel=_RUNNING)]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace --out if it exists.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]

@@ -1,0 +1,88 @@
+"""Results as people read them in a terminal."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from nimbert.api.loading import Info
+    from nimbert.metrics.classification import Evaluation
+    from nimbert.runtime.model import ModelInfo
+
+_LABELS_SHOWN = 8
+
+
+def print_evaluation(scores: Evaluation, *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(scores.flat()))
+        return
+    classes = [
+        (label, f"{c.precision:.1%}", f"{c.recall:.1%}", f"{c.f1:.1%}", f"{c.rows:,}")
+        for label, c in scores.classes.items()
+    ]
+    _print_table(("Label", "Precision", "Recall", "F1", "Rows"), classes, names=1)
+    if scores.confusions:
+        mistakes = [(c.label, c.predicted, f"{c.rows:,}") for c in scores.confusions]
+        _print_table(("Label", "Taken for", "Rows"), mistakes, names=2)
+    baseline = f"the commonest label alone gets {scores.majority_baseline:.2%}"
+    print(f"Accuracy {scores.accuracy:.2%} on {scores.rows:,} rows; {baseline}")
+    print(
+        f"Macro precision {scores.macro_precision:.2%}, recall {scores.macro_recall:.2%}, "
+        f"F1 {scores.macro_f1:.2%}"
+    )
+
+
+def print_info(info: Info, *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(asdict(info)))
+        return
+    training = "can train" if info.can_train else "needs the 'train' extra to train"
+    print(f"nimbert {info.version}: {info.instruction_set} kernels, {info.threads} threads, {training}")
+    print(f"Cache: {info.cache}")
+    if model := info.model:
+        print(f"Model: {model.model}")
+        print(
+            f"Encoder: {model.family}, {model.layers} layers of width {model.width}, "
+            f"{model.parameters / 1e6:.1f} million parameters, windows of {model.max_tokens} tokens"
+        )
+        shown = ", ".join(model.labels[:_LABELS_SHOWN]) + (
+            ", ..." if len(model.labels) > _LABELS_SHOWN else ""
+        )
+        print(f"Task: {model.task}" + (f", with {len(model.labels)} labels: {shown}" if model.labels else ""))
+        print_precision(model)
+
+
+def print_precision(model: ModelInfo) -> None:
+    check = model.check
+    if check is None or not check.int8_share:
+        print("Precision: fp32" + (", since int8 did not pass its check" if check else ""))
+        return
+    texts = (
+        f"{check.texts} {'built-in texts' if model.calibrated_on == 'built-in' else 'texts of its own data'}"
+    )
+    labels = f", about {check.changed_answers:.2%} of labels change" if model.labels else ""
+    print(f"Precision: {check.int8_share:.0%} of the linear layers' arithmetic in int8")
+    print(
+        f"Against fp32, on {texts}: mean cosine {check.cosine:.5f}{labels}"
+        + ("" if check.passed else " (fails the check)")
+    )
+
+
+def _print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, names: int) -> None:
+    """The first `names` columns hold labels, which must not be read as markup or cut short."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    columns = (
+        Column(header, justify="left" if i < names else "right", overflow="fold")
+        for i, header in enumerate(headers)
+    )
+    table = Table(*columns, box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 1000).print(table)
