@@ -1,0 +1,32 @@
+# `make demo` and `make test` set up their own environment in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test test-slow bench
+
+demo: .venv/has-train
+	$(BIN)/nimbert finetune examples/tickets-train.csv --out demo-model --overwrite
+	$(BIN)/nimbert evaluate demo-model examples/tickets-test.csv
+	echo "I was charged twice for one order" | $(BIN)/nimbert predict demo-model
+
+test: .venv/has-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/pytest -q
+
+test-slow: .venv/has-dev
+	$(BIN)/pytest -q -m slow
+
+bench: .venv/has-bench
+	$(BIN)/python -m benchmarks.engine $(ARGS)
+
+.PRECIOUS: .venv/has-%
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[$*]'
+	touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv

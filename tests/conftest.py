@@ -1,0 +1,33 @@
+import logging
+import os
+
+import pytest
+from hypothesis import settings
+from twins import build_twin
+
+settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["NIMBERT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def messages(caplog):
+    caplog.set_level(logging.INFO, "nimbert")
+
+
+@pytest.fixture(scope="session")
+def twin(tmp_path_factory):
+    """The folder of a tiny random model that transformers wrote. Copy it before changing it."""
+    built = {}
+
+    def folder(family="bert", **changes):
+        key = repr((family, changes))
+        if key not in built:
+            built[key] = build_twin(tmp_path_factory.mktemp(family), family, **changes)
+        return built[key]
+
+    return folder

@@ -1,0 +1,101 @@
+"""int8 is checked, never assumed, and its cache is only ever a saving."""
+
+import shutil
+
+import numpy as np
+import pytest
+from twins import TEXTS, cosines, edit_weights
+
+import nimbert
+from nimbert import cache
+from nimbert.backends.cpu import isa
+from nimbert.runtime.samples import builtin_texts
+from nimbert.tasks.classify import Classify
+
+pytestmark = pytest.mark.skipif(not isa.chosen().int8_is_faster, reason="auto is fp32 on this CPU")
+
+
+@pytest.fixture
+def folder(twin, tmp_path, monkeypatch):
+    monkeypatch.setenv("NIMBERT_CACHE", str(tmp_path / "cache"))
+    return shutil.copytree(twin(head="", spread=0.05), tmp_path / "model")
+
+
+def test_a_sound_model_runs_in_int8_and_is_calibrated_once(folder, caplog):
+    info = nimbert.info(folder).model
+    assert (info.precision, info.calibrated_on, info.check.texts) == ("int8", "built-in", 80)
+    assert 0.999 < info.check.cosine < 1
+    assert nimbert.info(folder).model == info
+    assert caplog.text.count("calibrating") == 1
+
+
+def test_a_layer_that_fails_stays_in_fp32(folder):
+    def make_fragile(weights):
+        # Pairs of equal units cancel through huge weights: in floats, but not once they are rounded.
+        for name in ("weight", "bias"):
+            up = weights[f"encoder.layer.1.intermediate.dense.{name}"]
+            up[70:] = up[:30]
+        down = weights["encoder.layer.1.output.dense.weight"]
+        down[:, :30] = np.random.default_rng(0).normal(0, 30, (78, 30))
+        down[:, 70:] = -down[:, :30]
+
+    edit_weights(folder, make_fragile)
+    texts = builtin_texts()[0]
+    exact, auto, int8 = (nimbert.load(folder, precision=precision) for precision in ("fp32", "auto", "int8"))
+    assert not int8.info().check.passed
+    assert cosines(exact.embed(texts), int8.embed(texts)).mean() < 0.999
+    assert auto.info().check.passed
+    assert 0.7 < auto.info().check.int8_share < 1
+    assert cosines(exact.embed(texts), auto.embed(texts)).mean() >= 0.999
+
+
+def test_auto_is_fp32_where_int8_is_no_faster(folder, monkeypatch):
+    monkeypatch.setenv("NIMBERT_ISA", "generic")
+    assert nimbert.info(folder).model.precision == "fp32"
+
+
+def test_the_estimate_of_changed_labels_matches_a_count():
+    random = np.random.default_rng(0)
+    exact = random.normal(0, 2, (200_000, 3))
+    rough = exact + random.normal(0, 0.02, exact.shape)
+    counted = np.mean(exact.argmax(1) != rough.argmax(1))
+    assert Classify(("a", "b", "c")).changed_answers(exact[:1000], rough[:1000]) == pytest.approx(
+        counted, rel=0.25
+    )
+
+
+def test_a_damaged_cache_gives_the_same_answers(folder):
+    expected = nimbert.load(folder).embed(TEXTS)
+    entries = sorted(cache.folder().iterdir())
+    assert len(entries) > 12
+    for index, entry in enumerate(entries):
+        content = entry.read_bytes()
+        middle = len(content) // 2
+        flipped = content[:middle] + bytes([content[middle] ^ 64]) + content[middle + 1 :]
+        entry.write_bytes([flipped, content[:middle], b"", entries[-1].read_bytes()][index % 4])
+    assert np.array_equal(nimbert.load(folder).embed(TEXTS), expected)
+
+
+def test_an_unwritable_cache_gives_the_same_answers(folder, monkeypatch):
+    expected = nimbert.load(folder).embed(TEXTS)
+    monkeypatch.setenv("NIMBERT_CACHE", str(folder / "config.json"))
+    assert np.array_equal(nimbert.load(folder).embed(TEXTS), expected)
+
+
+def test_new_weights_never_meet_an_old_cache(folder):
+    before = nimbert.load(folder).embed(TEXTS)
+    edit_weights(
+        folder, lambda weights: {name: -w if "output.dense" in name else w for name, w in weights.items()}
+    )
+    after = nimbert.load(folder).embed(TEXTS)
+    assert cosines(after, before).mean() < 0.99
+    assert cosines(after, nimbert.load(folder, precision="fp32").embed(TEXTS)).mean() > 0.999
+
+
+def test_the_cache_stays_within_its_limit(tmp_path, monkeypatch):
+    monkeypatch.setenv("NIMBERT_CACHE", str(tmp_path))
+    monkeypatch.setattr(cache, "LIMIT_BYTES", 3500)
+    for key in range(10):
+        cache._trim.cache_clear()  # as in a new process
+        cache.remember(key, lambda: bytes(1000))
+    assert len(list(cache.folder().iterdir())) == 4

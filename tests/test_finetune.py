@@ -1,0 +1,243 @@
+"""Training learns, saves what others can load, and loses nothing."""
+
+import json
+import random
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import transformers
+from safetensors.numpy import load_file
+from twins import POSITIONS, TEXTS, assert_same, edit_json, edit_weights, reference_scores, scores
+
+import nimbert
+from nimbert import NimbertError
+from nimbert.api import finetuning
+from nimbert.models.encoder import encoder_shapes
+from nimbert.tasks.classify import Classify
+from nimbert.training import loop, network
+from nimbert.training.recipe import Choices, Recipe, plan
+from nimbert.training.supervised import Supervised
+
+QUICK = {"lr": 2e-3, "epochs": 5}
+
+
+def reviews(count, seed=0, padding=0):
+    """The last word decides."""
+    draw = random.Random(seed)
+    return [
+        {
+            "review": " ".join(
+                [*draw.choices(["the", "film", "cat", "was", "my"], k=padding + draw.randint(2, 7)), word]
+            ),
+            "verdict": verdict,
+        }
+        for word, verdict in [("good", "liked"), ("bad", "不喜欢")] * (count // 2)
+    ]
+
+
+@pytest.fixture(scope="module")
+def base(twin):
+    return twin(head="MaskedLM", spread=0.05)
+
+
+@pytest.fixture(scope="module")
+def tuned(base, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tuned")
+    nimbert.finetune(pd.DataFrame(reviews(200)), folder, model=base, **QUICK)
+    return folder
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "xlm-roberta", "ernie"])
+def test_every_family_learns_and_transformers_loads_it(twin, tmp_path, family):
+    base = twin(family, head="MaskedLM", spread=0.05, use_task_id=family == "ernie")
+    model = nimbert.finetune(reviews(200), tmp_path, model=base, **QUICK)
+    assert nimbert.evaluate(model, reviews(40, seed=1)).accuracy == 1
+    theirs, report = transformers.AutoModelForSequenceClassification.from_pretrained(
+        tmp_path, output_loading_info=True
+    )
+    assert not any(report.values())
+    assert theirs.config.id2label == {0: "liked", 1: "不喜欢"}
+    assert_same(scores(nimbert.load(tmp_path, precision="fp32"), TEXTS), reference_scores(tmp_path, TEXTS))
+
+
+def test_evidence_only_in_the_tail(twin, tmp_path):
+    base = twin(head="MaskedLM", spread=0.05, max_position_embeddings=16)
+    nimbert.finetune(reviews(200, padding=30), tmp_path, model=base, lr=2e-3, epochs=12)
+    test = reviews(60, seed=1, padding=30)
+    assert nimbert.evaluate(tmp_path, test).accuracy == 1
+    assert nimbert.evaluate(tmp_path, test, long="truncate").accuracy < 0.7
+
+
+def test_pairs(base, tmp_path):
+    rows = [{"question": "my film", "answer": row["review"], "label": row["verdict"]} for row in reviews(200)]
+    model = nimbert.finetune(rows, tmp_path, model=base, text="question", pair="answer", **QUICK)
+    assert [row["predicted_label"] for row in nimbert.predict(model, rows[:2])] == ["liked", "不喜欢"]
+    with pytest.raises(NimbertError, match="trained on pairs"):
+        model.predict(["the film was good"])
+
+
+def test_labels_are_matched_by_name(tuned):
+    assert nimbert.evaluate(tuned, [row for row in reviews(20) if row["verdict"] != "liked"]).accuracy == 1
+    with pytest.raises(NimbertError, match="loved"):
+        nimbert.evaluate(tuned, [*reviews(4), {"review": "good", "verdict": "loved"}])
+
+
+def test_the_split_and_calibration_are_saved_but_no_text(tuned):
+    content = (tuned / "nimbert.json").read_text(encoding="utf-8")
+    saved = json.loads(content)
+    assert saved["format"] == 1
+    assert len(saved["training"]["dev_rows"]) + saved["training"]["rows"] == 200
+    assert nimbert.info(tuned, precision="int8").model.calibrated_on == "own"
+    assert "the film" not in content
+
+
+def test_a_calibration_is_not_trusted_for_other_weights(tuned, tmp_path):
+    shutil.copytree(tuned, tmp_path, dirs_exist_ok=True)
+    edit_weights(tmp_path, lambda weights: weights["classifier.bias"].fill(1))
+    assert nimbert.info(tmp_path, precision="int8").model.calibrated_on == "built-in"
+
+
+def test_the_seed_decides_the_weights(base, tuned, tmp_path):
+    for seed in (0, 1):
+        nimbert.finetune(reviews(200), tmp_path / str(seed), model=base, seed=seed, **QUICK)
+    first, again, other = (
+        (f / "model.safetensors").read_bytes() for f in (tuned, tmp_path / "0", tmp_path / "1")
+    )
+    assert first == again != other
+
+
+def test_freeze_trains_only_the_head(base, tmp_path):
+    model = nimbert.finetune(reviews(200), tmp_path, model=base, freeze=True, epochs=60, dropout=0)
+    before, after = (load_file(folder / "model.safetensors") for folder in (base, tmp_path))
+    assert all(
+        np.array_equal(before[name], after[name]) for name in after if "pooler" not in name and "bert" in name
+    )
+    assert nimbert.evaluate(model, reviews(40, seed=1)).accuracy > 0.9
+
+
+def test_balance_weighs_a_rare_label_like_a_common_one(base, tmp_path):
+    rows = [{"text": "the film", "label": label} for label in ["common"] * 90 + ["rare"] * 10]
+    shares = [
+        scores(
+            nimbert.finetune(rows, tmp_path / str(on), model=base, balance=on, batch_size=100, lr=1e-3),
+            ["the film"],
+        )[0, 1]
+        for on in (False, True)
+    ]
+    assert shares == pytest.approx([0.1, 0.5], abs=0.07)
+
+
+def test_a_vocabulary_without_capitals_is_lower_cased(base, tmp_path):
+    cased = shutil.copytree(base, tmp_path / "cased")
+    edit_json(cased / "tokenizer_config.json", do_lower_case=False)
+    model = nimbert.finetune(reviews(20), tmp_path / "out", model=cased, epochs=1)
+    assert "[UNK]" not in model.inspect("iPhone 手机").tokens
+    assert "[UNK]" not in transformers.AutoTokenizer.from_pretrained(tmp_path / "out").tokenize("iPhone 手机")
+
+
+@pytest.mark.parametrize("budget", [2048, 40])
+def test_gradients_equal_transformers_however_a_batch_is_split(twin, monkeypatch, budget):
+    monkeypatch.setattr(network, "TOKEN_BUDGET", budget)
+    texts, targets = [*TEXTS, "good cat " * 60], torch.tensor([0, 1, 2, 1, 0, 2, 1])
+    theirs = transformers.AutoModelForSequenceClassification.from_pretrained(twin())
+    padded = transformers.AutoTokenizer.from_pretrained(twin())(texts, padding=True, return_tensors="pt")
+    theirs(**padded, labels=targets).loss.backward()
+
+    checkpoint = nimbert.load(twin()).checkpoint
+    task, config = (
+        Classify.of(checkpoint),
+        replace(checkpoint.config, dropout=0, attention_dropout=0, head_dropout=0),
+    )
+    weights = checkpoint.weights(encoder_shapes(config) | task.head_shapes(config))
+    tensors = {name: torch.tensor(weight, requires_grad=True) for name, weight in weights.items()}
+    encoded = checkpoint.tokenizer.encode(texts, POSITIONS)
+    objective = Supervised(
+        network.Network(task, config, tensors), task.loss, encoded, targets, torch.ones(7), frozen=False
+    )
+    for term in objective.losses(np.arange(7)):
+        term.backward()
+    for name, tensor in tensors.items():
+        if not name.endswith("key.bias"):  # the softmax cancels it, so its gradient is only rounding
+            assert_same(tensor.grad.numpy(), theirs.get_parameter(checkpoint.family.hub_name(name)).grad)
+
+
+def test_the_best_epoch_is_kept():
+    value, seen = torch.zeros(1, requires_grad=True), []
+
+    class Climb:
+        def __len__(self):
+            return 4
+
+        def losses(self, examples):
+            yield -value.sum()
+
+    def validate():
+        seen.append(value.item())
+        return loop.Validation(([0.2, 0.9, 0.5][len(seen) - 1],), "")
+
+    recipe = Recipe(epochs=3, batch_size=2, lr=0.1, head_lr=0.1, seed=0)
+    assert loop.train({"value": value}, Climb(), recipe, validate) == 2
+    assert seen[0] < value.item() == seen[1] < seen[2]
+
+
+def test_the_rate_warms_up_and_decays():
+    rates = [loop.rate_at(step, 100, 0.1) for step in range(100)]
+    assert rates[:10] == pytest.approx(np.linspace(0.1, 1, 10))
+    assert rates[10:] == pytest.approx(np.linspace(1, 1 / 90, 90))
+
+
+@pytest.mark.parametrize("rows", [180, 1000, 9000, 98_000])
+def test_defaults_give_small_data_enough_steps_and_large_data_few_epochs(base, rows):
+    recipe = plan(Choices(), nimbert.load(base).checkpoint.config, rows=rows, classes=3)
+    assert 110 <= recipe.epochs * rows / recipe.batch_size <= 7000
+
+
+def test_nothing_is_overwritten_unasked(base, tuned, tmp_path):
+    with pytest.raises(NimbertError, match="already exists"):
+        nimbert.finetune(reviews(20), tuned, model=base)
+    (tmp_path / "thesis.txt").write_text("years of work")
+    with pytest.raises(NimbertError, match="not a nimbert model"):
+        nimbert.finetune(reviews(20), tmp_path, model=base, overwrite=True)
+    with pytest.raises(NimbertError, match="cannot write"):
+        nimbert.finetune(reviews(20), tmp_path / "thesis.txt" / "model", model=base)
+
+
+def test_a_failed_save_leaves_the_old_model_whole(base, tuned, tmp_path, monkeypatch):
+    folder = shutil.copytree(tuned, tmp_path / "model")
+
+    def full_disk(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(finetuning, "write_settings", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        nimbert.finetune(reviews(20), folder, model=base, epochs=1, overwrite=True)
+    assert list(tmp_path.iterdir()) == [folder]
+    assert all((folder / file.name).read_bytes() == file.read_bytes() for file in tuned.iterdir())
+
+
+def test_a_name_taken_during_training_costs_neither_side(base, tmp_path):
+    def rows():
+        (tmp_path / "model").write_text("someone else's")
+        yield from reviews(20)
+
+    nimbert.finetune(rows(), tmp_path / "model", model=base, epochs=1)
+    assert (tmp_path / "model").read_text() == "someone else's"
+    assert nimbert.load(tmp_path / "model-2").labels == ("liked", "不喜欢")
+
+
+def test_a_model_can_be_tuned_again_in_place(tuned, tmp_path):
+    folder = shutil.copytree(tuned, tmp_path / "model")
+    model = nimbert.finetune(
+        reviews(20), folder, model=folder, dev=reviews(10, seed=2), epochs=1, lr=1e-7, overwrite=True
+    )
+    assert nimbert.evaluate(model, reviews(40, seed=1)).accuracy == 1
+
+
+def test_a_run_that_diverges_saves_nothing(base, tmp_path):
+    with pytest.raises(NimbertError, match="not finite"):
+        nimbert.finetune(reviews(40), tmp_path / "model", model=base, lr=1e30)
+    assert not list(tmp_path.iterdir())
