@@ -80,7 +80,7 @@ def activate(x: Value, activation: Activation | None, *, precise: bool) -> Value
     reach = 6.0 if precise else 4.0
     t = minimum(abs(x), reach)
     if precise:
-        logarithm = polynomial(t, lambda t: math.log2(tail(t)), (0, reach), 7, lambda t: tail(t) + 1e-8)
+        logarithm = polynomial(t, lambda t: math.log2(tail(t)), (0, reach), 8, lambda t: tail(t) + 1e-8)
         height = exp2(logarithm, precise=True)
     else:
         root = polynomial(t, lambda t: tail(t) ** 0.25, (0, reach), 4, lambda t: (t + 0.1) * tail(t) ** 0.75)
