@@ -131,7 +131,7 @@ def test_a_list_of_strings_is_taken_as_it_is(said):
     given = ["text", "", "a,b", "0 one", ""]
     assert texts(given) == given
     assert texts([]) == []
-    assert not said.messages
+    assert said.messages == ["the data: 2 rows with an empty text, first row 2"]
 
 
 def test_a_folder_per_class(save, tmp_path):
@@ -170,7 +170,7 @@ def test_sheets_are_chosen_by_name_or_number(save):
 def test_prose_is_one_text_per_line(save, pipe, said, lines):
     content = "\n".join(lines) + "\n"
     assert texts(pipe(content), known_labels=["0", "1"]) == texts(save("t.txt", content)) == lines
-    assert not said.messages
+    assert all("an empty text" in message for message in said.messages)
 
 
 @pytest.mark.parametrize("name", ["plain.csv", "tabs.csv", "headerless.tsv", "list.json", "lines.jsonl"])

@@ -4,7 +4,7 @@ from nimbert.data.examples import Example, Examples, read_examples
 from nimbert.data.labels import match_labels, tidy_labels
 from nimbert.data.output import write_rows
 from nimbert.data.sources import Source
-from nimbert.data.split import split_dev
+from nimbert.data.split import report_shared, split_dev
 from nimbert.data.table import Columns
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Source",
     "match_labels",
     "read_examples",
+    "report_shared",
     "split_dev",
     "tidy_labels",
     "write_rows",

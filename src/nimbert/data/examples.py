@@ -36,7 +36,15 @@ class Examples:
 
     def __iter__(self) -> Iterator[Example]:
         with _file_errors():
-            yield from self._with_labels() if self._labelled else self._all()
+            empty = first_empty = 0
+            for example in self._with_labels() if self._labelled else self._all():
+                if not example.text or example.text.isspace():
+                    empty, first_empty = empty + 1, first_empty or example.row
+                yield example
+        if empty:
+            log.warning(
+                "%s: %s with an empty text, first row %d", self.name, counted(empty, "row"), first_empty
+            )
 
     def _all(self) -> Iterator[Example]:
         columns, read = self.columns, self._read
@@ -51,19 +59,12 @@ class Examples:
             yield Example(text, pair, label, group, cells, row)
 
     def _with_labels(self) -> Iterator[Example]:
-        empty: list[int] = []
         for example in self._all():
             if not example.label or example.label.isspace():
                 if is_blank(example.cells.values()):
                     continue
                 raise row_error(self.name, example.row, "the label is missing: add one or remove the row")
-            if not example.text or example.text.isspace():
-                empty.append(example.row)
             yield example
-        if empty:
-            log.warning(
-                "%s: %s with an empty text, first row %d", self.name, counted(len(empty), "row"), empty[0]
-            )
 
     def _read(self, cells: dict[str, Any], column: str, row: int) -> str:
         value = cells.get(column)

@@ -15,6 +15,7 @@ from nimbert.data.table import (
     Wanted,
     cell_text,
     check_width,
+    counted,
     is_blank,
     log,
     row_error,
@@ -37,7 +38,9 @@ def grid_table(name: str, rows: Iterable[Row], wanted: Wanted, *, separator: str
     else:
         start, headers = header + 1, sample[header]
         if any(map(any, sample[:header])):
-            log.info("%s: skipped the titles above the header in row %d", name, first[header][0])
+            _refuse_data_above(name, first, sample, header)
+            titles = counted(sum(map(any, sample[:header])), "row")
+            log.info("%s: skipped %s of titles above the header in row %d", name, titles, first[header][0])
         elif not known_headers(headers, wanted):
             log.info("%s: took row %d as the header", name, first[header][0])
     while headers and not any(any(cells[len(headers) - 1 :]) for cells in sample):
@@ -45,7 +48,9 @@ def grid_table(name: str, rows: Iterable[Row], wanted: Wanted, *, separator: str
     # A surplus cell is mostly a separator inside a text, which shifts the columns after it.
     # Only headerless tab-separated files are commonly ragged on purpose.
     ragged = separator is None or (separator == "\t" and header is None)
-    body = chain(first[start:], stream)
+    body: Iterable[Row] = chain(first[start:], stream)
+    if header is not None and len(headers) > 1:
+        body = _without_repeats(name, list(first[header][1]), body)
     return Table(name, _records(name, column_names(headers), body, None if ragged else separator))
 
 
@@ -78,6 +83,34 @@ def known_headers(cells: Iterable[str], wanted: Wanted) -> int:
     }
     keys = (names.key(cell) for cell in islice(cells, MAX_COLUMNS) if 0 < len(cell) < 300)
     return sum(key in names.HEADERS or key in named for key in keys)
+
+
+def _refuse_data_above(name: str, rows: list[Row], sample: list[list[str]], header: int) -> None:
+    """A title may fill a row, as in `Exported,2 May`, but does not share the values of the rows below."""
+    full = [
+        index for index in range(header) if sum(map(bool, sample[index])) >= sum(map(bool, sample[header]))
+    ]
+    for index in full:
+        alike = (
+            cell in values or all(map(names.NUMBER.fullmatch, [cell, *values]))
+            for cell, values in _columns(sample[index], sample[header + 1 :])
+            if values
+        )
+        if any(alike) or (len(full) > 2 and header - 1 in full):
+            problem = (
+                f"this looks like data, yet the header is in row {rows[header][0]}: move that to the top"
+            )
+            raise row_error(name, rows[index][0], problem)
+
+
+def _without_repeats(name: str, header: list[object], rows: Iterable[Row]) -> Iterator[Row]:
+    """Files that were joined end to end each bring their header, perhaps with a byte-order mark."""
+    for row in rows:
+        cells = row[1]
+        if cells and cells[-1] == header[-1] and [str(cells[0]).lstrip("\ufeff"), *cells[1:]] == header:
+            log.info("%s: skipped row %d, which repeats the header", name, row[0])
+        else:
+            yield row
 
 
 def _find_header(sample: list[list[str]], wanted: Wanted) -> int | None:

@@ -16,7 +16,7 @@ from typing import Any
 
 from nimbert.atomic import check_destination, new_file
 from nimbert.data.names import NUMBER
-from nimbert.data.table import quoted
+from nimbert.data.table import counted, log, quoted
 from nimbert.data.values import flat_cells, to_json, to_text
 from nimbert.errors import NimbertError, require
 
@@ -102,15 +102,19 @@ def _as_sheet(write: Callable[[_Sheet, Path], None], rows: Rows, path: Path) -> 
 def _separated(sheet: _Sheet, path: Path, separator: str) -> None:
     # Without the byte-order mark, Excel reads UTF-8 as the local code page.
     with path.open("w", encoding="utf-8-sig", newline="") as file:
-        rows = chain([list(sheet.types)] if sheet.types else [], sheet.rows)
-        csv.writer(file, delimiter=separator).writerows(map(_defused, row) for row in rows)
-
-
-def _defused(value: Any) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    text = to_text(value)
-    runs = text.lstrip().startswith(("=", "+", "-", "@")) and not NUMBER.fullmatch(text.strip())
-    return "'" + text if runs else text
+        writer, defused = csv.writer(file, delimiter=separator), 0
+        for row in chain([list(sheet.types)] if sheet.types else [], sheet.rows):
+            texts = list(map(to_text, row))
+            for index, text in enumerate(texts):
+                # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+                if text.lstrip().startswith(("=", "+", "-", "@")) and not NUMBER.fullmatch(text.strip()):
+                    texts[index], defused = "'" + text, defused + 1
+            writer.writerow(texts)
+    if defused:
+        log.warning(
+            "Put ' before %s that a spreadsheet would run as a formula; the other formats keep text exact",
+            counted(defused, "cell"),
+        )
 
 
 def _within_xlsx_limits(rows: Rows, out: Path) -> Iterator[dict[str, Any]]:

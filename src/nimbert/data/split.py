@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 
 from nimbert.data.examples import Example
 from nimbert.data.names import fold
+from nimbert.data.table import counted, log
 
 
 def split_dev(
@@ -42,6 +43,16 @@ def split_dev(
 def fingerprint(example: Example) -> tuple[str, str]:
     """Equal for examples that differ only in letter case and spacing."""
     return fold(example.text).replace(" ", ""), fold(example.pair or "").replace(" ", "")
+
+
+def report_shared(train: Sequence[Example], dev: Sequence[Example], name: str) -> None:
+    """For a dev set that the user made."""
+    seen = set(map(fingerprint, train))
+    if shared := [example.row for example in dev if fingerprint(example) in seen]:
+        log.warning(
+            "%s: %s also in the training data, first row %d, so its scores will flatter the model",
+            *(name, counted(len(shared), "row"), shared[0]),
+        )
 
 
 def _shares(sizes: Counter[int], dev_rows: int, rng: random.Random) -> Counter[int]:
