@@ -98,6 +98,12 @@ class Value:
     def __lshift__(self, other: Number) -> Value:
         return self._apply(other, "shl")
 
+    def __and__(self, other: Number) -> Value:
+        return self._apply(other, "and_")
+
+    def __or__(self, other: Number) -> Value:
+        return self._apply(other, "or_")
+
     def __lt__(self, other: Number) -> Value:
         return self._compare("<", other)
 
@@ -110,6 +116,8 @@ class Value:
     def to(self, element: Type) -> Value:
         """Convert integers to floats, or to integers of another width."""
         kind = vector(element, self.lanes) if self.lanes else element
+        if element == self.element:
+            return self
         if element == F32:
             return Value(builder().sitofp(self.code, kind))
         resize = builder().sext if element.width > self.element.width else builder().trunc

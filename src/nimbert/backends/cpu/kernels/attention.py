@@ -1,7 +1,7 @@
 """Attention within each sequence, with no padding and no mask.
 
 A vector's lanes are queries. So only the queries are transposed, the softmax runs down the keys
-without ever combining lanes, and keys and values are read where they lie.
+without ever combining lanes, and neither keys nor values need to be turned.
 """
 
 import math
@@ -24,6 +24,7 @@ from nimbert.backends.cpu.codegen import (
 )
 from nimbert.backends.cpu.kernels.layout import LANES, Bounds, share, stride
 from nimbert.backends.cpu.kernels.maths import exp2, maximum, minimum
+from nimbert.backends.cpu.kernels.operands import TOP_WEIGHT, Operands, in_place, pair, rounded, rounded_words
 from nimbert.backends.cpu.kernels.tile import FLOATS, tile
 from nimbert.memory import round_up
 
@@ -51,14 +52,18 @@ class Attention:
     heads: int
     head_width: int
     scale: float
-    longest: int  # the most keys that a sequence can have
+    longest: int  # the most rows that a sequence can have
     precise: bool
-    probabilities: bool  # also write them out, as (queries, keys × heads)
+    probabilities: bool  # also write them out, as (queries, keys × heads); only if `precise`
 
     @property
     def scratch(self) -> int:
-        """Floats for each part: the transposed queries, their softmax sums, and their scores."""
-        return MOST_QUERIES * (round_up(self.head_width, LANES) + 1 + self.longest + LANES)
+        """Words for each part: the softmax sums, transposed queries and scores, then rounded operands."""
+        return self._block_words + rounded_words(self.head_width, self.longest)
+
+    @property
+    def _block_words(self) -> int:
+        return MOST_QUERIES * (1 + round_up(self.head_width, LANES) + self.longest + LANES)
 
     @property
     def _stride(self) -> int:
@@ -75,72 +80,88 @@ class Attention:
             first_query, queries = query_bounds.span(sequence)
             first_key, keys = key_bounds.span(sequence)
             for head in share(self.heads, part, parts):
-                key_corner = first_key * self._stride + head * self.head_width
-                done = Variable(constant(0, I64))
+                corner, key_corner = (
+                    row * self._stride + head * self.head_width for row in (first_query, first_key)
+                )
+                floats = q + corner, k + key_corner, v + key_corner, self.head_width, self._stride
+                if self.precise or not target().word_dot:
+                    operands = in_place(*floats)
+                else:
+                    operands = rounded(*floats, queries, keys, inverses + self._block_words, self.longest)
+
+                progress = Variable(constant(0, I64))
                 for lanes in range(min(MOST_QUERIES, target().tile[1] * LANES), 0, -LANES):
                     with repeat() as leave_unless:
-                        leave_unless(done.value + (lanes - LANES) < queries)
-                        row, count = first_query + done.value, minimum(queries - done.value, lanes)
-                        corner = row * self._stride + head * self.head_width
-                        self._transpose(q + corner, transposed, lanes)
-                        self._score(transposed, k + key_corner, keys, scores, lanes)
-                        inverses[0] = self._softmax(scores, keys, lanes)
-                        self._mix(scores, inverses, v + key_corner, keys, out + corner, count, lanes)
+                        done = progress.value
+                        leave_unless(done + (lanes - LANES) < queries)
+                        count = minimum(queries - done, lanes)
+                        _transpose_queries(operands, done, transposed, lanes)
+                        _score(operands, transposed, keys, scores, lanes)
+                        inverses[0] = operands.value_unit / self._softmax(operands, scores, keys, lanes)
+                        self._mix(
+                            operands,
+                            scores,
+                            inverses,
+                            keys,
+                            out + (corner + done * self._stride),
+                            count,
+                            lanes,
+                        )
                         if self.probabilities:
-                            self._show(scores, inverses, keys, shown + head, row, count, lanes)
-                        done.value += lanes
+                            self._show(scores, inverses, keys, shown + head, first_query + done, count, lanes)
+                        progress.value = done + lanes
 
-    def _transpose(self, q: Pointer, transposed: Pointer, lanes: int) -> None:
-        for query in loop(0, lanes, LANES):
-            for channel in loop(0, self.head_width, LANES):
-                corner = q + (query * self._stride + channel)
-                square = transpose([corner.load(r * self._stride, LANES) for r in range(LANES)])
-                for c, column in enumerate(square):
-                    transposed[(channel + c) * lanes + query] = column * (self.scale / math.log(2))
-
-    def _score(self, transposed: Pointer, k: Pointer, keys: Value, scores: Pointer, lanes: int) -> None:
-        zeros = [constant(0.0, F32, LANES)] * (lanes // LANES)
-        height = tile_height(len(zeros))
-        for key in loop(0, keys, height):
-            rows = k + key * self._stride
-            sums = tile(FLOATS, zeros, height, self.head_width, rows, (self._stride, 1), transposed, lanes)
-            for r in range(height):
-                for i, score in enumerate(sums[r]):
-                    scores[(key + r) * lanes + i * LANES] = score
-
-    def _softmax(self, scores: Pointer, keys: Value, lanes: int) -> Value:
-        """Replace the scores by their exponentials, and return the inverse of each query's sum."""
-        peak, total = Variable(scores.load(0, lanes)), Variable(constant(0.0, F32, lanes))
+    def _softmax(self, operands: Operands, scores: Pointer, keys: Value, lanes: int) -> Value:
+        """Replace the scores by their exponentials, and return each query's sum."""
+        sums, unit = scores.view(operands.product.sum), operands.score_unit * (self.scale / math.log(2))
+        peak, total = Variable(sums.load(0, lanes)), Variable(constant(0.0, F32, lanes))
         for key in loop(1, keys):
-            peak.value = maximum(peak.value, scores.load(key * lanes, lanes))
-        for key in loop(0, keys):
-            weight = exp2(scores.load(key * lanes, lanes) - peak.value, precise=self.precise)
-            scores[key * lanes] = weight
-            total.value += weight
-        return 1.0 / total.value
+            peak.value = maximum(peak.value, sums.load(key * lanes, lanes))
+
+        def weight(key: Value) -> Value:
+            result = exp2(
+                (sums.load(key * lanes, lanes) - peak.value).to(F32), precise=self.precise, unit=unit
+            )
+            total.value += result
+            return result
+
+        if operands.product is FLOATS:
+            for key in loop(0, keys):
+                scores[key * lanes] = weight(key)
+            return total.value
+        pairs = keys // 2
+        for step in loop(0, pairs):
+            scores[step * lanes] = pair(weight(2 * step), weight(2 * step + 1), TOP_WEIGHT)
+        with when(2 * pairs < keys):
+            scores[pairs * lanes] = pair(weight(keys - 1), constant(0.0, F32, lanes), TOP_WEIGHT)
+        return total.value * TOP_WEIGHT
 
     def _mix(
         self,
+        operands: Operands,
         weights: Pointer,
         inverses: Pointer,
-        v: Pointer,
         keys: Value,
         out: Pointer,
         count: Value,
         lanes: int,
     ) -> None:
+        product = operands.product
+        steps = (keys + (product.group - 1)) // product.group
         for channel, width in blocks(self.head_width, target().tile[1] * LANES):
-            zeros = [constant(0.0, F32, LANES)] * (round_up(width, LANES) // LANES)
-            height = tile_height(len(zeros))
+            zeros = [constant(0, product.sum, LANES)] * (round_up(width, LANES) // LANES)
+            height, values = tile_height(len(zeros)), operands.v + channel * product.group
             for query in loop(0, count, height):
                 sums = tile(
-                    FLOATS, zeros, height, keys, weights + query, (1, lanes), v + channel, self._stride
+                    product, zeros, height, steps, weights + query, (1, lanes), values, operands.v_stride
                 )
                 for r in range(height):
                     with when(query + r < count):  # further rows belong to the next sequence
                         row = out + ((query + r) * self._stride + channel)
                         for i, mixed in enumerate(sums[r]):
-                            row.store(i * LANES, mixed * inverses[query + r], min(LANES, width - i * LANES))
+                            row.store(
+                                i * LANES, mixed.to(F32) * inverses[query + r], min(LANES, width - i * LANES)
+                            )
 
     def _show(
         self,
@@ -156,3 +177,25 @@ class Attention:
             start = shown + (row + query) * stride(self.longest * self.heads)
             for key in loop(0, keys):
                 start[key * self.heads] = weights[key * lanes + query] * inverses[query]
+
+
+def _transpose_queries(operands: Operands, first: Value, transposed: Pointer, lanes: int) -> None:
+    for query in loop(0, lanes, LANES):
+        for word in loop(0, operands.depth, LANES):
+            corner = operands.q + ((first + query) * operands.stride + word)
+            for c, column in enumerate(
+                transpose([corner.load(r * operands.stride, LANES) for r in range(LANES)])
+            ):
+                transposed[(word + c) * lanes + query] = column
+
+
+def _score(operands: Operands, transposed: Pointer, keys: Value, scores: Pointer, lanes: int) -> None:
+    product, queries = operands.product, transposed.view(operands.product.input)
+    zeros = [constant(0, product.sum, LANES)] * (lanes // LANES)
+    height = tile_height(len(zeros))
+    for key in loop(0, keys, height):
+        rows, strides = operands.k + key * operands.stride, (operands.stride, 1)
+        sums = tile(product, zeros, height, operands.depth, rows, strides, queries, lanes * product.group)
+        for r in range(height):
+            for i, score in enumerate(sums[r]):
+                scores[(key + r) * lanes + i * LANES] = score

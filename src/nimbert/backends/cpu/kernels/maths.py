@@ -53,11 +53,11 @@ def polynomial(
     return result
 
 
-def exp2(x: Value, *, precise: bool) -> Value:
-    """2 to the power of x, for x up to 100; within 2e-7 if `precise`, and otherwise 1e-4."""
-    x = maximum(x, -64.0)  # far enough from the denormals, which are slow
-    rounded = x + ROUNDER
-    power = polynomial(x - (rounded - ROUNDER), math.exp2, (-0.5, 0.5), 5 if precise else 3)
+def exp2(x: Value, *, precise: bool, unit: Number = 1.0) -> Value:
+    """2 to the power of `x * unit`, up to the 100th; within 2e-7 if `precise`, and otherwise 2e-4."""
+    x = maximum(x, -64.0 / unit)  # far enough from the denormals, which are slow
+    rounded = multiply_add(x, unit, ROUNDER)
+    power = polynomial(multiply_add(x, unit, ROUNDER - rounded), math.exp2, (-0.5, 0.5), 5 if precise else 3)
     return (power.view(I32) + (rounded.view(I32) << 23)).view(F32)
 
 

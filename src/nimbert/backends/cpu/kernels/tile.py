@@ -32,6 +32,10 @@ class Product:
     accumulate: Callable[[Value, Value, Value], Value]  # (sums, one word of inputs, weights)
     zero_point: int = 0  # added to signed inputs to make them unsigned
 
+    @property
+    def sum(self) -> Type:
+        return F32 if self.input == F32 else I32
+
 
 def _accumulate_bytes(sums: Value, word: Value, weights: Value) -> Value:
     def dot(sums: Value, weights: Value) -> Value:
@@ -85,7 +89,7 @@ def tile(
     `input_strides` are the 32-bit words between rows and between steps, and `weight_stride` is the
     elements between steps.
     """
-    words = inputs.view(F32 if product is FLOATS else I32)
+    words = inputs.view(product.sum)
     between_rows, between_steps = input_strides
     size = LANES * product.group
     sums = [[Variable(start) for start in initial] for _ in range(rows)]
