@@ -1,5 +1,7 @@
 """int8 is checked, never assumed, and its cache is only ever a saving."""
 
+import os
+import pickle
 import shutil
 
 import numpy as np
@@ -90,6 +92,18 @@ def test_new_weights_never_meet_an_old_cache(folder):
     after = nimbert.load(folder).embed(TEXTS)
     assert cosines(after, before).mean() < 0.99
     assert cosines(after, nimbert.load(folder, precision="fp32").embed(TEXTS)).mean() > 0.999
+
+
+def test_weights_rewritten_under_a_loaded_model_are_noticed(folder):
+    model = nimbert.load(folder)
+    copy = pickle.dumps(model)
+    with (folder / "model.safetensors").open("r+b") as file:
+        file.seek(-400, os.SEEK_END)
+        file.write(bytes(400))
+    with pytest.raises(nimbert.NimbertError, match="load it again"):
+        model.embed(TEXTS)
+    with pytest.raises(nimbert.NimbertError, match="other weights"):
+        pickle.loads(copy)
 
 
 def test_the_cache_stays_within_its_limit(tmp_path, monkeypatch):

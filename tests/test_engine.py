@@ -4,6 +4,9 @@ import multiprocessing
 import os
 import pickle
 import random
+import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -70,6 +73,44 @@ def test_forking(by_threads, alone):
     process.start()
     process.join(60)
     assert process.exitcode == 0
+
+
+def run_script(script, *arguments):
+    done = subprocess.run(
+        [sys.executable, "-c", script, *arguments], capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="there is no timer signal")
+def test_ctrl_c_at_any_moment_leaves_the_model_sound(wide):
+    script = """if True:
+        import nimbert, random, signal, sys
+        model = nimbert.load(sys.argv[1], precision="int8", threads=2)
+        expected = model.embed("the good film")
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for attempt in range(1500):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1e-3))
+                while signal.getitimer(signal.ITIMER_REAL)[0]:
+                    model.embed(["the good film"] * (1 if attempt % 10 else 300))
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            except KeyboardInterrupt:
+                assert (model.embed("the good film") == expected).all()
+        print("sound")
+    """
+    assert run_script(script, wide) == "sound\n"
+
+
+def test_a_thread_that_outlives_the_main_one_can_predict(wide):
+    script = """if True:
+        import nimbert, sys, threading
+        model = nimbert.load(sys.argv[1], precision="fp32", threads=2)
+        model.embed("cat")
+        threading.Timer(0.3, lambda: print(len(model.embed(["the good film"] * 300)))).start()
+    """
+    assert run_script(script, wide) == "300\n"
 
 
 @pytest.mark.parametrize("name", [one.name for one in isa.supported()[1:]])

@@ -200,10 +200,45 @@ def test_nothing_is_overwritten_unasked(base, tuned, tmp_path):
     with pytest.raises(NimbertError, match="already exists"):
         nimbert.finetune(reviews(20), tuned, model=base)
     (tmp_path / "thesis.txt").write_text("years of work")
-    with pytest.raises(NimbertError, match="not a nimbert model"):
+    with pytest.raises(NimbertError, match=r"thesis\.txt, which nimbert did not save"):
         nimbert.finetune(reviews(20), tmp_path, model=base, overwrite=True)
     with pytest.raises(NimbertError, match="cannot write"):
         nimbert.finetune(reviews(20), tmp_path / "thesis.txt" / "model", model=base)
+
+
+def test_overwriting_a_model_spares_what_the_user_keeps_beside_it(base, tuned, tmp_path):
+    shutil.copytree(tuned, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "train.csv").write_text("the only copy")
+    with pytest.raises(NimbertError, match=r"train\.csv"):
+        nimbert.finetune(reviews(20), tmp_path, model=base, overwrite=True)
+
+
+def test_options_as_a_notebook_gives_them(base, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    nimbert.finetune(
+        reviews(20), "~/model", model=base, epochs=np.int64(1), lr=np.float32(1e-4), seed=np.int64(1)
+    )
+    assert json.loads((tmp_path / "model/nimbert.json").read_bytes())["training"]["seed"] == 1
+    with pytest.raises(NimbertError, match="epochs must be a whole number"):
+        nimbert.finetune(reviews(20), "~/other", model=base, epochs=1.5)
+
+
+def test_dev_rows_that_are_also_trained_on_are_reported(base, tmp_path, caplog):
+    nimbert.finetune(reviews(20), tmp_path, model=base, dev=reviews(20)[:4], epochs=1)
+    assert "4 rows also in the training data" in caplog.text
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_lower_casing_by_a_sentence_model_is_saved_for_transformers(twin, tmp_path, family):
+    base = shutil.copytree(twin(family), tmp_path / "base")
+    edit_json(base / "tokenizer_config.json", do_lower_case=False)
+    (base / "sentence_bert_config.json").write_text('{"do_lower_case": true}')
+    nimbert.finetune(reviews(20), tmp_path / "out", model=base, epochs=1)
+    texts = ["The GOOD Film, café", "the good film"]
+    assert_same(
+        scores(nimbert.load(tmp_path / "out", precision="fp32"), texts),
+        reference_scores(tmp_path / "out", texts),
+    )
 
 
 def test_a_failed_save_leaves_the_old_model_whole(base, tuned, tmp_path, monkeypatch):

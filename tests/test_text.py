@@ -92,6 +92,7 @@ def test_what_is_not_text_is_refused(model, texts, message):
     ("texts", "language"),
     [
         (["where is my card?", "the app crashed", "refund please"], "english"),
+        (["Cannot login", "Password reset", "Billing error", "Missing parcel"], "english"),
         (["很快，好吃", "iPhone 手机不错", "太慢了"], "chinese"),
         (["Wo ist meine Karte?", "Das war in Ordnung", "Was kostet das?"], "other"),
         (["dónde está mi tarjeta", "no me gusta"], "other"),

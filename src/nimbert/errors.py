@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from importlib.util import find_spec
+from operator import index
+from typing import SupportsIndex
 
 
 class NimbertError(Exception):
@@ -11,6 +13,13 @@ class NimbertError(Exception):
 def check_choice(option: str, value: object, choices: Sequence[str]) -> None:
     if value not in choices:
         raise NimbertError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def whole_number(option: str, value: object, least: int = 1) -> int:
+    """`value` as a plain int, which NumPy's are not."""
+    if not isinstance(value, SupportsIndex) or index(value) < least:
+        raise NimbertError(f"{option} must be a whole number of {least} or more, not {value!r}")
+    return index(value)
 
 
 def require(module: str, *, extra: str, purpose: str) -> None:

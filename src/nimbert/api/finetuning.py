@@ -11,9 +11,24 @@ from nimbert import atomic
 from nimbert.api.columns import Column, asked_columns, text_of
 from nimbert.api.loading import Name, load
 from nimbert.backends.cpu.threads import thread_count
-from nimbert.checkpoints.checkpoint import SETTINGS_FILE, read_checkpoint, write_checkpoint, write_settings
+from nimbert.checkpoints.checkpoint import (
+    SAVED_FILES,
+    SETTINGS_FILE,
+    read_checkpoint,
+    write_checkpoint,
+    write_settings,
+)
 from nimbert.checkpoints.vocabulary import lower_case_if_capitals_are_unknown
-from nimbert.data import Columns, Example, Source, match_labels, read_examples, split_dev, tidy_labels
+from nimbert.data import (
+    Columns,
+    Example,
+    Source,
+    match_labels,
+    read_examples,
+    report_shared,
+    split_dev,
+    tidy_labels,
+)
 from nimbert.errors import NimbertError, check_choice, require
 from nimbert.runtime.engine import Engine
 from nimbert.runtime.model import Model
@@ -70,10 +85,10 @@ def finetune(
         balance=balance,
         freeze=freeze,
     )
-    cores, folder = thread_count(threads), Path(out)
+    cores, folder = thread_count(threads), Path(out).expanduser()
     _check_folder(folder, overwrite)
     require("torch", extra="train", purpose="fine-tuning")
-    data = _read(train, dev, asked_columns(text, pair, label, group), sheet, seed)
+    data = _read(train, dev, asked_columns(text, pair, label, group), sheet, choices.seed)
 
     if model is None:
         spoken = language.detect([example.text for example in data.train])
@@ -122,17 +137,22 @@ def _read(train: Source, dev: Source | None, asked: Columns, sheet: str | None, 
     pairs = table.columns.pair is not None
     other = read_examples(dev, labelled=True, remembered=table.columns, pairs=pairs, known_labels=labels)
     checks = list(other)
+    report_shared(examples, checks, other.name)
     return _Data(
         table.columns, tuple(labels), examples, checks, targets + match_labels(checks, labels, other.name)
     )
 
 
 def _check_folder(folder: Path, overwrite: bool) -> None:
-    if overwrite and folder.is_dir() and any(folder.iterdir()) and not (folder / SETTINGS_FILE).exists():
-        raise NimbertError(
-            f"{folder} is not a nimbert model, so it will not be overwritten: choose another name"
-        )
+    """Saving replaces the whole folder, so it must hold nothing but a model that we saved."""
     atomic.check_destination(folder, overwrite=overwrite, folder=True)
+    if folder.resolve() == Path.cwd():
+        raise NimbertError("the model needs a folder of its own, not the working folder")
+    present = {path.name for path in folder.iterdir()} - {".DS_Store"} if folder.exists() else set()
+    if foreign := sorted(present - set(SAVED_FILES) if SETTINGS_FILE in present else present):
+        raise NimbertError(
+            f"{folder} holds {foreign[0]}, which nimbert did not save: move it, or choose another name"
+        )
 
 
 def _still_free(folder: Path, overwrite: bool) -> Path:
@@ -140,7 +160,7 @@ def _still_free(folder: Path, overwrite: bool) -> Path:
     try:
         _check_folder(folder, overwrite)
     except NimbertError as error:
-        others = (folder.with_name(f"{folder.name}-{number}") for number in count(2))
+        others = (Path(f"{folder.resolve()}-{number}") for number in count(2))
         folder = next(other for other in others if not other.exists())
         log.warning("Saving to %s instead, because %s", folder, error)
     return folder

@@ -76,7 +76,7 @@ def predict(
 
     if out is None:
         return list(rows())
-    write_rows(rows(), None if out == "-" else Path(out), overwrite=overwrite)
+    write_rows(rows(), None if out == "-" else Path(out).expanduser(), overwrite=overwrite)
     return None
 
 
@@ -97,9 +97,10 @@ def embed(
     """A vector for each row, in order. With `out`, they are streamed to that .npy file and mapped from it."""
     check_choice("pooling", pooling or "mean", ["mean", "cls", "max"])
     if out is not None:
-        if Path(out).suffix.lower() != ".npy":
+        out = Path(out).expanduser()
+        if out.suffix.lower() != ".npy":
             raise NimbertError(f"{out}: vectors are written to a .npy file")
-        atomic.check_destination(Path(out), overwrite=overwrite)
+        atomic.check_destination(out, overwrite=overwrite)
     model = opened(model, precision, threads)
     remembered = None if model.reads_pairs else _remembered(model)
     table = read_examples(
@@ -128,7 +129,7 @@ def _read(model: Model, data: Source, asked: Columns, sheet: str | None, *, labe
 
 def _remembered(model: Model) -> Columns | None:
     saved = model.checkpoint.settings.get("columns")
-    return saved and asked_columns(saved["text"], saved["pair"], saved["label"])
+    return saved and asked_columns(*map(saved.get, ("text", "pair", "label")))
 
 
 def _free_name(name: str, taken: Iterable[str]) -> str:

@@ -6,21 +6,21 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-import tokenizers
 
 from nimbert import atomic
 from nimbert.backends.ops import Floats, Weights
 from nimbert.checkpoints import folders
 from nimbert.checkpoints.families import FAMILIES, Family, Json
 from nimbert.checkpoints.sentences import SentenceSettings, read_sentence_settings
-from nimbert.checkpoints.tensors import Tensors, digest, read_tensors
-from nimbert.checkpoints.vocabulary import read_tokenizer
+from nimbert.checkpoints.tensors import Tensors, Watch, digest, read_tensors
+from nimbert.checkpoints.vocabulary import lower_case, read_tokenizer
 from nimbert.errors import NimbertError
 from nimbert.models.blocks import Shapes
 from nimbert.models.config import EncoderConfig
 from nimbert.text.tokenizer import Tokenizer
 
 SETTINGS_FILE = "nimbert.json"
+SAVED_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", SETTINGS_FILE)
 FORMAT_VERSION = 1
 _OLD_NAMES = {"weight": "gamma", "bias": "beta"}
 _FEWEST_TOKENS = 8
@@ -38,6 +38,7 @@ class Checkpoint:
     sentences: SentenceSettings
     settings: Json  # what nimbert.json holds; empty for a model from elsewhere
     tensors: Tensors  # by the names in the files
+    watch: Watch
     digest: str  # of the weights
 
     @property
@@ -104,8 +105,7 @@ def read_checkpoint(name: str) -> Checkpoint:
     sentences = read_sentence_settings(root)
     backend, tokenizer_settings = read_tokenizer(folder)
     if sentences.lower_case:
-        steps = [tokenizers.normalizers.Lowercase(), backend.normalizer]
-        backend.normalizer = tokenizers.normalizers.Sequence([step for step in steps if step])
+        lower_case(backend, tokenizer_settings)
     if backend.get_vocab_size() > config.vocabulary:
         raise NimbertError(f"{name}: the tokenizer has more tokens than the model's {config.vocabulary}")
     tokenizer = Tokenizer(backend, token_types=config.token_types, positions_after=config.positions_after)
@@ -128,6 +128,7 @@ def read_checkpoint(name: str) -> Checkpoint:
         sentences,
         settings,
         tensors,
+        Watch(files),
         digest(files),
     )
     if checkpoint.max_tokens < _FEWEST_TOKENS:

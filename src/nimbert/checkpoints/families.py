@@ -45,6 +45,9 @@ class Family:
         for size in _SIZES:
             if type(fields.get(size)) is not int or fields[size] < 1:
                 raise NimbertError(f"{where}: {self.keys[size]} must be a positive whole number")
+        for name, value in fields.items():
+            if "activation" not in name and not (isinstance(value, int | float) and value >= 0):
+                raise NimbertError(f"{where}: {self.keys[name]} must be a number, not {value!r}")
         if fields["layers"] > _MOST_LAYERS or fields["width"] % fields["heads"]:
             raise NimbertError(f"{where}: the numbers of layers and heads are impossible")
         activation = fields.pop("activation", "gelu")

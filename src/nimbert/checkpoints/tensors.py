@@ -1,6 +1,7 @@
 """Weight files to arrays, without torch in this process."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -34,6 +35,25 @@ def read_tensors(path: Path) -> Tensors:
             return _views(np.asarray(np.memmap(path, mode="r")))
     except safetensors.SafetensorError as error:
         raise NimbertError(f"{path} is damaged or cut short: {error}") from error
+
+
+class Watch:
+    """Notices when mapped files are rewritten. A file that is replaced, or deleted, is still ours."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        self._seen = {str(path.resolve()): path.stat() for path in paths}
+
+    def check(self) -> None:
+        for path, before in self._seen.items():
+            try:
+                now = os.stat(path)  # noqa: PTH116 (this runs for every request)
+            except OSError:
+                continue
+            if now.st_ino == before.st_ino and (now.st_size, now.st_mtime_ns) != (
+                before.st_size,
+                before.st_mtime_ns,
+            ):
+                raise NimbertError(f"{path} has been rewritten since the model was loaded: load it again")
 
 
 def digest(paths: list[Path]) -> str:

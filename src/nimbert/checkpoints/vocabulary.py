@@ -48,6 +48,21 @@ def read_tokenizer(folder: Path) -> tuple[Tokenizer, dict[str, Any]]:
     return tokenizer, settings
 
 
+def lower_case(tokenizer: Tokenizer, settings: dict[str, Any]) -> None:
+    """Lower-case texts and change nothing else, in a way that transformers will follow once it is saved."""
+    normalizer = tokenizer.normalizer
+    if not isinstance(normalizer, normalizers.BertNormalizer):
+        tokenizer.normalizer = normalizers.Sequence(
+            [normalizers.Lowercase(), *([normalizer] if normalizer else [])]
+        )
+        settings["tokenizer_class"] = (
+            "PreTrainedTokenizerFast"  # the only one that keeps the file's normaliser
+        )
+    elif not normalizer.lowercase:
+        normalizer.strip_accents = settings["strip_accents"] = bool(normalizer.strip_accents)
+        normalizer.lowercase = settings["do_lower_case"] = True
+
+
 def lower_case_if_capitals_are_unknown(tokenizer: Tokenizer, settings: dict[str, Any]) -> bool:
     """bert-base-chinese is configured as cased, yet would read "iPhone" as [UNK]."""
     normalizer = tokenizer.normalizer

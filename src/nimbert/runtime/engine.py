@@ -36,6 +36,7 @@ class Engine:
         self._tapped: dict[Collection[str], Program] = {}
 
     def pipeline(self, task: Task) -> Pipeline:
+        self.checkpoint.watch.check()
         # Threads that race here build equal pipelines, and one is kept.
         if task not in self._pipelines:
             int8 = {} if self.precision == "fp32" else self.calibration(task).int8_sites(self.precision)
@@ -44,6 +45,7 @@ class Engine:
 
     def calibration(self, task: Task) -> Calibration:
         """The one saved with the model, if it is for these very weights, or else one on built-in texts."""
+        self.checkpoint.watch.check()
         saved = self.checkpoint.settings.get("calibration", {})
         if (saved.get("task"), saved.get("weights")) == (task.name, self.checkpoint.digest):
             return Calibration.from_json(saved)
@@ -63,8 +65,9 @@ class Engine:
         seen, unseen = (tokenizer.encode(texts, limit, "truncate") for texts in (sample, held_out))
         return calibrator.calibrate(seen, unseen, source)
 
-    def watch(self, windows: Batch, taps: tuple[str, ...]) -> dict[str, Floats]:
+    def tapped(self, windows: Batch, taps: tuple[str, ...]) -> dict[str, Floats]:
         """The encoder's tapped tensors, in fp32."""
+        self.checkpoint.watch.check()
         if taps not in self._tapped:
             config = self.checkpoint.config
             graph = record(lambda ops: encode(ops, config), self.weights, config.max_tokens, taps)

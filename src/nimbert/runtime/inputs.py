@@ -18,6 +18,8 @@ def slabs(texts: Iterable[Text], *, pairs: bool | None) -> Iterator[list[Text]]:
         raise NimbertError(
             "pass a table's column of texts, or give the table to nimbert.predict or nimbert.embed"
         )
+    if not isinstance(texts, Iterable):
+        raise NimbertError(f"expected texts, not {texts!r:.60}")
     slab: list[Text] = []
     characters = 0
     for index, text in enumerate(texts):

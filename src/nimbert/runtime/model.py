@@ -3,12 +3,11 @@
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal, get_args, overload
 
 import numpy as np
 
-from nimbert.backends.cpu.threads import thread_count
+from nimbert.backends.cpu.threads import available, thread_count
 from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import read_checkpoint
 from nimbert.errors import NimbertError, check_choice
@@ -58,12 +57,13 @@ class Model:
         self._classify = Classify.of(checkpoint)
         head = self._classify.head_shapes(checkpoint.config) if self._classify else {}
         self._engine = Engine(checkpoint, head, precision, thread_count(threads))
+        self._tokenizer_threads = self._engine.threads if self._engine.threads < available() else None
 
     def __repr__(self) -> str:
         return f"<nimbert.Model {self.checkpoint.name}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Model, **self._options), (self.checkpoint.address,)
+        return _reopen, (self.checkpoint.address, self._options, self.checkpoint.digest)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -169,7 +169,7 @@ class Model:
                 f"inspect shows one window, and this text has over {self.checkpoint.max_tokens} tokens"
             )
         states, attention, count = hidden_state_taps(config), attention_taps(config), encoded.windows.rows
-        seen = self._engine.watch(encoded.windows, (*states, *attention))
+        seen = self._engine.tapped(encoded.windows, (*states, *attention))
         return Inspection(
             tokens=[
                 str(tokenizer.backend.id_to_token(token))
@@ -207,7 +207,8 @@ class Model:
     def _classifier(self) -> Classify:
         if self._classify is None:
             raise NimbertError(
-                f"{self.checkpoint.name} has no head that picks one label: fine-tune it first, or use embed"
+                f"{self.checkpoint.name} has no head that picks one label, the only kind that predict runs; "
+                "finetune can give it one"
             )
         return self._classify
 
@@ -229,7 +230,7 @@ class Model:
         too_long = 0
         for slab in slabs(texts, pairs=pairs):
             pipeline = self._engine.pipeline(task)
-            encoded = self.checkpoint.tokenizer.encode(slab, limit, reading)
+            encoded = self.checkpoint.tokenizer.encode(slab, limit, reading, self._tokenizer_threads)
             too_long += encoded.long
             outputs = pipeline.head(pipeline.features(encoded, self._engine.threads))
             if not np.isfinite(outputs).all():
@@ -239,3 +240,10 @@ class Model:
             yield slab, encoded, outputs
         if too_long:
             log.warning(describe_long(too_long, limit, reading))
+
+
+def _reopen(address: str, options: dict[str, Any], digest: str) -> Model:
+    model = Model(address, **options)
+    if model.checkpoint.digest != digest:
+        raise NimbertError(f"{address} has other weights than when this model was pickled")
+    return model

@@ -39,7 +39,10 @@ class Classify:
             return None
         if set(names) != set(map(str, range(len(names)))):
             raise NimbertError(f"{checkpoint.name}: id2label must number the labels from 0")
-        return cls(tuple(str(names[str(i)]) for i in range(len(names))))
+        labels = tuple(str(names[str(i)]) for i in range(len(names)))
+        if len(set(labels)) < len(labels):
+            raise NimbertError(f"{checkpoint.name}: id2label gives two labels one name")
+        return cls(labels)
 
     def hub_config(self, base: Checkpoint) -> dict[str, object]:
         return {

@@ -9,10 +9,10 @@ Language = Literal["english", "chinese", "other"]
 _HAN = re.compile(r"[\u3400-\u9fff]")
 _WORD = re.compile(r"[^\W\d_\u3400-\u9fff]+")
 _OTHER_CJK = re.compile(r"[\u3040-\u30ff\uac00-\ud7af]")  # kana and hangul
-# Common in English and rare in its neighbours, so not "a", "in", "is", "was", "me", "do" or "of".
-_ENGLISH = frozenset(
-    "the and you that it with this have my not are what how can be but they from his she why "  # noqa: SIM905
-    "your there would been were which when about does did very please".split()
+# Common in English and rare in its neighbours, so not "a", "in", "is", "was", "me" or "do".
+_ENGLISH = re.compile(
+    r"and|you|your|it|have|my|not|cannot|are|how|can|be|but|from|his|she|would|been|were|about|does|did|very"
+    r"|please|for|out|up|new|th[aeio].*|wh.+|.*(th|..ing|..ed|..ly|ght|ow|ays?|ss|ck)"
 )
 _SAMPLE = 2000
 
@@ -27,9 +27,9 @@ def detect(texts: Sequence[str]) -> Language:
             chinese += 1
         elif 10 * sum(not word.isascii() for word in found) > len(found):
             foreign += 1
-        english_words += sum(word in _ENGLISH for word in found)
+        english_words += sum(bool(_ENGLISH.fullmatch(word)) for word in found)
         words += len(found)
     if chinese >= 0.8 * len(sample):
         return "chinese"
     mostly_ascii = chinese + foreign <= 0.05 * len(sample)
-    return "english" if mostly_ascii and english_words >= 0.05 * words else "other"
+    return "english" if mostly_ascii and english_words >= 0.08 * words else "other"

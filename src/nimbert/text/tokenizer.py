@@ -38,11 +38,14 @@ class Tokenizer:
         self._single, self._pair = _Template(backend, pair=False), _Template(backend, pair=True)
         self._typed = self._pair.typed and token_types > 1
 
-    def encode(self, texts: Sequence[Text], limit: int, long: Long = "window") -> Encoded:
-        """Windows of at most `limit` tokens each."""
-        sides = iter(
-            self._ids([side for text in texts for side in ([text] if isinstance(text, str) else text)])
-        )
+    def encode(
+        self, texts: Sequence[Text], limit: int, long: Long = "window", threads: int | None = None
+    ) -> Encoded:
+        """Windows of at most `limit` tokens each. By default, every core that the process may use helps."""
+        flat = [side for text in texts for side in ([text] if isinstance(text, str) else text)]
+        # The library's pool cannot be resized, but it can be given only so many texts at once.
+        step = threads or len(flat) or 1
+        sides = chain.from_iterable(self._ids(flat[i : i + step]) for i in range(0, len(flat), step))
         sequences: list[list[int]] = []
         second_sides: dict[int, int] = {}  # where token type 1 starts, by sequence
         bounds, too_long = [0], 0

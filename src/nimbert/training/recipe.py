@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from nimbert.errors import NimbertError
+from nimbert.errors import NimbertError, whole_number
 from nimbert.models.config import EncoderConfig
 from nimbert.text.language import Language
 
@@ -14,7 +14,7 @@ DEFAULT_MODELS: dict[Language, str] = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Choices:
     """What the user asked for. None leaves the choice to us."""
 
@@ -27,14 +27,21 @@ class Choices:
     freeze: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("epochs", "batch_size", "lr"):
-            value = getattr(self, name)
-            if value is not None and not 0 < value < math.inf:
-                raise NimbertError(f"{name} must be above 0, not {value}")
-        if self.dropout is not None and not 0 <= self.dropout < 1:
-            raise NimbertError(f"dropout must be from 0 to below 1, not {self.dropout}")
-        if self.seed < 0:
-            raise NimbertError("seed must not be negative")
+        """Check the values, and make them plain enough to save as JSON."""
+        self.seed = whole_number("seed", self.seed, least=0)
+        self.balance, self.freeze = bool(self.balance), bool(self.freeze)
+        if self.epochs is not None:
+            self.epochs = whole_number("epochs", self.epochs)
+        if self.batch_size is not None:
+            self.batch_size = whole_number("batch_size", self.batch_size)
+        if self.lr is not None:
+            self.lr = float(self.lr)
+            if not 0 < self.lr < math.inf:
+                raise NimbertError(f"lr must be above 0, not {self.lr}")
+        if self.dropout is not None:
+            self.dropout = float(self.dropout)
+            if not 0 <= self.dropout < 1:
+                raise NimbertError(f"dropout must be from 0 to below 1, not {self.dropout}")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -39,7 +39,7 @@ class Supervised:
         return len(self._texts)
 
     def losses(self, examples: Indexes) -> Iterator[Tensor]:
-        # Each term is divided by the whole step's count, so that splitting a batch changes nothing.
+        # Each term is divided by the whole step's count, so the terms add up to the batch's mean.
         for group, outputs in self._outputs(examples, training=True):
             rows = examples[group]
             yield (self._loss(outputs, self.targets[rows]) * self._importance[rows]).sum() / len(examples)

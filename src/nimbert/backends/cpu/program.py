@@ -3,9 +3,7 @@
 import ctypes
 from collections import deque
 from collections.abc import Mapping
-from contextlib import suppress
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 
@@ -23,7 +21,6 @@ CHUNK_ROWS = 256  # enough to pay for reading the weights; few enough to stay in
 _FEWEST_ROWS = 96  # with fewer for each thread, they do better to share the weights than the rows
 _WORTH_SHARING = 1 << 21  # weights in the linear layers, below which waking a helper costs more than it saves
 _State = ctypes.c_int64 * STATE_WORDS
-_Item = TypeVar("_Item")
 
 
 class Program:
@@ -48,25 +45,13 @@ class Program:
             name: np.empty((heights[node.rows], node.width), np.float32)
             for name, node in self.graph.outputs.items()
         }
-        chunks = deque(_chunks(batch, thread_count))
+        chunks = _chunks(batch, thread_count)
         if len(chunks) < thread_count <= LARGEST_TEAM or len(chunks) == 1:
             team = min(thread_count, LARGEST_TEAM) if self._worth_sharing else 1
             for chunk in chunks:
                 self._run_chunk(batch, *chunk, outputs, team)
-            return outputs
-
-        def work() -> None:
-            while chunk := _next(chunks):
-                self._run_chunk(batch, *chunk, outputs, 1)
-
-        helpers = threads.start(work, min(thread_count, len(chunks)) - 1)
-        try:
-            work()
-        finally:
-            chunks.clear()  # after Ctrl-C, the helpers stop too
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        else:
+            threads.share(lambda chunk: self._run_chunk(batch, *chunk, outputs, 1), chunks, thread_count)
         return outputs
 
     def _run_chunk(self, batch: Batch, first: int, last: int, outputs: dict[str, Floats], team: int) -> None:
@@ -82,7 +67,7 @@ class Program:
         # The state is new each time, so a helper that comes too late finds no tickets and leaves.
         state = _State(space.steps_address, threads.yield_address())
 
-        def replay() -> None:
+        def replay(_kept_alive: Workspace = space) -> None:  # for a helper, should Ctrl-C stop the caller
             self._replay(state, len(self._lowering.steps), team)
 
         threads.start(replay, team - 1)
@@ -94,17 +79,10 @@ class Program:
         self._idle.append(space)
 
     def _workspace(self, rows: int) -> Workspace:
-        space = _next(self._idle)
+        space = threads.take(self._idle)
         if space is None or space.capacity < rows:
             space = Workspace(self._lowering, self._isa, max(rows, CHUNK_ROWS + self.graph.longest))
         return space
-
-
-def _next(queue: deque[_Item]) -> _Item | None:
-    """Take the next item, which another thread may have been first to."""
-    with suppress(IndexError):
-        return queue.pop()
-    return None
 
 
 def _chunks(batch: Batch, thread_count: int) -> list[tuple[int, int]]:

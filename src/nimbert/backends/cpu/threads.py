@@ -4,22 +4,23 @@ import ctypes
 import math
 import os
 import sys
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from queue import SimpleQueue
+from typing import TypeVar
 
-from nimbert.errors import NimbertError
+from nimbert.errors import whole_number
 
-_MOST_HELPERS = 255
+_Item = TypeVar("_Item")
 _CGROUP = Path("/sys/fs/cgroup")
 
 
 def thread_count(asked: int | None) -> int:
-    if asked is not None and asked < 1:
-        raise NimbertError("threads must be 1 or more")
-    return asked or available()
+    return available() if asked is None else whole_number("threads", asked)
 
 
 def available(cgroup: Path = _CGROUP) -> int:
@@ -33,9 +34,63 @@ def available(cgroup: Path = _CGROUP) -> int:
     return cores
 
 
-def start(work: Callable[[], object], count: int) -> list[Future[object]]:
-    """Ask `count` helpers to call `work`. If they are busy, they come late."""
-    return [_pool().submit(work) for _ in range(count)]
+class _Pool:
+    """Unlike the standard one, it takes no lock that Ctrl-C could leave held, and works at exit."""
+
+    def __init__(self) -> None:
+        self.jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self.size = 0
+
+    def serve(self) -> None:
+        while True:
+            self.jobs.get()()
+
+
+_pool = cache(_Pool)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
+
+
+def start(job: Callable[[], object], count: int) -> None:
+    """Ask `count` helpers to call `job`. They may come late or never, so the caller must work too."""
+    pool = _pool()
+    with suppress(RuntimeError):  # no more threads can be had
+        while pool.size < count:
+            threading.Thread(target=pool.serve, name="nimbert", daemon=True).start()
+            pool.size += 1
+    for _ in range(min(count, pool.size)):
+        pool.jobs.put(job)
+
+
+def share(work: Callable[[_Item], object], items: Sequence[_Item], threads: int) -> None:
+    """Call `work` on every item, on this thread and on helpers."""
+    waiting = deque(items)
+    outcomes: SimpleQueue[Exception | None] = SimpleQueue()
+
+    def take_items() -> None:
+        while (item := take(waiting)) is not None:
+            try:
+                work(item)
+                outcomes.put(None)
+            except Exception as error:
+                outcomes.put(error)
+
+    try:
+        start(take_items, min(threads, len(items)) - 1)
+        take_items()
+    finally:
+        waiting.clear()  # after Ctrl-C, the helpers stop too
+    for _ in items:
+        if error := outcomes.get():
+            raise error
+
+
+def take(queue: deque[_Item]) -> _Item | None:
+    """The last item, unless another thread has been first to it."""
+    try:
+        return queue.pop()
+    except IndexError:
+        return None
 
 
 @cache
@@ -46,12 +101,3 @@ def yield_address() -> int:
     else:
         function = ctypes.CDLL(None).sched_yield
     return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_MOST_HELPERS, "nimbert")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
