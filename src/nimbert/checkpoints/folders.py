@@ -2,7 +2,9 @@
 
 import json
 import logging
+from collections.abc import Iterable
 from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,6 @@ WEIGHTS = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
-_TOKENIZERS = ("tokenizer.json", "vocab.txt", "vocab.json")
 _OTHER_FORMATS = ("onnx/", "openvino/", "coreml/")
 
 log = logging.getLogger("nimbert")
@@ -29,15 +30,21 @@ def locate(model: str) -> Path:
         return path
     if path.exists():
         raise NimbertError(f"{model} is a file; a model is a folder or a hub name")
-    from huggingface_hub import try_to_load_from_cache
-    from huggingface_hub.errors import HFValidationError
+    from huggingface_hub import get_cached_repo_tree, try_to_load_from_cache
+    from huggingface_hub.errors import CachedRepoTreeNotFoundError, HFValidationError
 
     try:
         cached = [try_to_load_from_cache(model, name) for name in (*CONFIGS, "modules.json")]
     except HFValidationError:
         raise NimbertError(f"there is no model folder {model}") from None
     folder = next((Path(file).parent for file in cached if isinstance(file, str)), None)
-    return folder if folder and _is_whole(model, folder) else _download(model, folder)
+    # Another library may have cached only what it needs, without the files that set the pooling.
+    with suppress(CachedRepoTreeNotFoundError):
+        if folder and all(
+            (folder / file).exists() for file in _needed(f.path for f in get_cached_repo_tree(model))
+        ):
+            return folder
+    return _download(model, folder)
 
 
 def read_json(path: Path, kind: type = dict) -> Any:
@@ -74,49 +81,24 @@ def weight_files(folder: Path) -> list[Path]:
     ]
 
 
-def _has_essentials(folder: Path) -> bool:
-    encoder = encoder_folder(folder)
-    shards = weight_files(encoder)
-    return bool(shards and first_present(encoder, _TOKENIZERS)) and all(shard.exists() for shard in shards)
-
-
-def _is_whole(model: str, folder: Path) -> bool:
-    """Another library may have cached only what it needs, without the files that set the pooling."""
-    from huggingface_hub import try_to_load_from_cache
-
-    if not _has_essentials(folder):
-        return False
-    modules = read_json(folder / "modules.json", list)
-    pooling = [f"{module['path']}/config.json" for module in modules if module["type"].endswith("Pooling")]
-    settings = ["modules.json", *pooling]
-    return all(try_to_load_from_cache(model, name) is not None for name in settings)
+def _needed(files: Iterable[str]) -> list[str]:
+    """Of a hub model's files: the settings, the tokenizer, and the weights in one format."""
+    names = {file: Path(file).name for file in files if not file.startswith(_OTHER_FORMATS)}
+    safe = any(name in WEIGHTS[:2] for name in names.values())
+    patterns = ("*.json", "vocab.txt", "merges.txt", "model*.safetensors" if safe else "pytorch_model*.bin")
+    return [file for file, name in names.items() if any(fnmatch(name, pattern) for pattern in patterns)]
 
 
 def _download(model: str, cached: Path | None) -> Path:
-    from huggingface_hub import hf_hub_download, list_repo_files, snapshot_download
-    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
+    from huggingface_hub import list_repo_files, snapshot_download
+    from huggingface_hub.errors import HfHubHTTPError
 
     try:
-        files = [file for file in list_repo_files(model) if not file.startswith(_OTHER_FORMATS)]
-        names = {file: Path(file).name for file in files}
-        safe = any(name in WEIGHTS[:2] for name in names.values())
-        stem, suffix = ("model", ".safetensors") if safe else ("pytorch_model", ".bin")
-        weights = [file for file, name in names.items() if name.startswith(stem) and name.endswith(suffix)]
-        small = [
-            file
-            for file, name in names.items()
-            if name.endswith(".json") or name in ("vocab.txt", "merges.txt")
-        ]
+        files = _needed(list_repo_files(model))
         log.info("Fetching %s", model)
-        # The weights come last, so that a download that was cut short is never taken for whole.
-        snapshot_download(model, allow_patterns=small)
-        folder = Path(snapshot_download(model, allow_patterns=weights))
-        if "modules.json" not in files:
-            with suppress(EntryNotFoundError):
-                hf_hub_download(model, "modules.json")  # the hub's cache notes that there is none
-        return folder
+        return Path(snapshot_download(model, allow_patterns=files))
     except Exception as error:  # the hub's client has no common base for network errors
-        if cached and _has_essentials(cached):
+        if cached and weight_files(encoder_folder(cached)):
             return cached
         if isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403, 404):
             raise NimbertError(f"{model} is neither a folder nor a model that the hub will give") from error

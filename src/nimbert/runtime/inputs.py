@@ -6,10 +6,10 @@ from nimbert.errors import NimbertError
 from nimbert.text.tokenizer import Text
 
 MOST_CHARACTERS = 10_000_000  # in one text: several thousand pages
-_SLAB_TEXTS, _SLAB_CHARACTERS = 2048, 500_000
+_SLAB_TEXTS, _SLAB_CHARACTERS = 1024, 200_000  # for each thread
 
 
-def slabs(texts: Iterable[Text], *, pairs: bool | None) -> Iterator[list[Text]]:
+def slabs(texts: Iterable[Text], *, pairs: bool | None, threads: int = 1) -> Iterator[list[Text]]:
     """Runs of texts that are large enough to keep every thread busy, and small enough for flat memory.
 
     `pairs` says whether the model reads pairs, where that is known.
@@ -39,7 +39,7 @@ def slabs(texts: Iterable[Text], *, pairs: bool | None) -> Iterator[list[Text]]:
             raise NimbertError(f"item {index} has {size:,} characters; the limit is {MOST_CHARACTERS:,}")
         slab.append(text)
         characters += size
-        if len(slab) == _SLAB_TEXTS or characters >= _SLAB_CHARACTERS:
+        if len(slab) == _SLAB_TEXTS * threads or characters >= _SLAB_CHARACTERS * threads:
             yield slab
             slab, characters = [], 0
     if slab:

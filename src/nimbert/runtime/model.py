@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import tee
 from typing import Any, Literal, get_args, overload
 
 import numpy as np
@@ -227,16 +228,21 @@ class Model:
     ) -> Iterator[tuple[list[Text], Encoded, Floats]]:
         reading: Long = long or self.checkpoint.settings.get("long", "window")
         check_choice("long", reading, get_args(Long))
-        too_long = 0
-        for slab in slabs(texts, pairs=pairs):
-            pipeline = self._engine.pipeline(task)
-            encoded = self.checkpoint.tokenizer.encode(slab, limit, reading, self._tokenizer_threads)
-            too_long += encoded.long
-            outputs = pipeline.head(pipeline.features(encoded, self._engine.threads))
+        tokenizer, threads, too_long = self.checkpoint.tokenizer, self._engine.threads, 0
+        pipeline = self._engine.pipeline(task)
+        ahead, behind = tee(
+            (slab, tokenizer.encode(slab, limit, reading, self._tokenizer_threads))
+            for slab in slabs(texts, pairs=pairs, threads=threads)
+        )
+        results = pipeline.stream((encoded for _, encoded in ahead), threads)
+        for features, (slab, encoded) in zip(results, behind, strict=True):
+            self.checkpoint.watch.check()
+            outputs = pipeline.head(features)
             if not np.isfinite(outputs).all():
                 raise NimbertError(
                     f"{self.checkpoint.name} gives results that are not finite: its weights are broken"
                 )
+            too_long += encoded.long
             yield slab, encoded, outputs
         if too_long:
             log.warning(describe_long(too_long, limit, reading))

@@ -1,6 +1,7 @@
 """A task's two stages on the CPU engine."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import tee
 
 from nimbert.backends.cpu.graph import RESULT, record
 from nimbert.backends.cpu.packing import Conditioning, Packer
@@ -25,13 +26,19 @@ class Pipeline:
         self._features, self._head = Program(graph, packer, int8), Program(head, packer, {})
         self._per_token = vectors.rows == "rows"
 
-    def features(self, encoded: Encoded, threads: int) -> Batch:
-        """The first stage's vectors, with a sequence for each text."""
-        vectors = self._features.run(encoded.windows, threads)[RESULT]
-        return Batch(
-            encoded.windows.bounds[encoded.bounds] if self._per_token else encoded.bounds,
-            {"features": vectors},
-        )
+    def stream(self, slabs: Iterable[Encoded], threads: int) -> Iterator[Batch]:
+        """The first stage's vectors for each slab, with a sequence for each text."""
+        ahead, behind = tee(slabs)
+        results = self._features.stream((slab.windows for slab in ahead), threads)
+        for outputs, slab in zip(results, behind, strict=True):
+            bounds = slab.windows.bounds[slab.bounds] if self._per_token else slab.bounds
+            yield Batch(bounds, {"features": outputs[RESULT]})
+
+    def features(self, texts: Encoded, threads: int) -> Batch:
+        (features,) = self.stream([texts], threads)
+        return features
 
     def head(self, features: Batch) -> Floats:
+        if self._head.graph.outputs[RESULT].operation == "input":
+            return features.arrays["features"]
         return self._head.run(features)[RESULT]

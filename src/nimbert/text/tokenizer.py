@@ -70,10 +70,10 @@ class Tokenizer:
             bounds.append(len(sequences))
         return Encoded(self._pack(sequences, second_sides), np.array(bounds), too_long)
 
-    def token_rows(self, text: Text, bounds: Indexes, limit: int) -> Indexes:
+    def token_rows(self, text: Text, bounds: Indexes, limit: int) -> Indexes | slice:
         """Among the windows of one text, the rows that give each of its tokens once, in order."""
         if len(bounds) == 2:
-            return np.arange(*bounds)
+            return slice(*bounds)
         if not isinstance(text, str):
             raise NimbertError(
                 f"a vector for each token of a pair needs at most {limit} tokens, or long='truncate'"

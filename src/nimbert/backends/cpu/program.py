@@ -2,8 +2,9 @@
 
 import ctypes
 from collections import deque
-from collections.abc import Mapping
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from nimbert.text.batch import Batch
 CHUNK_ROWS = 256  # enough to pay for reading the weights; few enough to stay in cache
 _FEWEST_ROWS = 96  # with fewer for each thread, they do better to share the weights than the rows
 _WORTH_SHARING = 1 << 21  # weights in the linear layers, below which waking a helper costs more than it saves
+Outputs = dict[str, Floats]
 _State = ctypes.c_int64 * STATE_WORDS
 
 
@@ -35,10 +37,31 @@ class Program:
         self._attends = any(node.operation == "attention" for node in graph.nodes)
         self._worth_sharing = sum(map(graph.products, graph.sites)) > _WORTH_SHARING
 
-    def run(self, batch: Batch, thread_count: int = 1) -> dict[str, Floats]:
+    def run(self, batch: Batch, thread_count: int = 1) -> Outputs:
         """The graph's outputs by name, each with a row for every row, or every sequence, of the batch."""
-        lengths = batch.lengths
-        if len(lengths) and (lengths.min() < 1 or (self._attends and lengths.max() > self.graph.longest)):
+        (outputs,) = self.stream([batch], thread_count)
+        return outputs
+
+    def stream(self, batches: Iterable[Batch], thread_count: int) -> Iterator[Outputs]:
+        """`run` on each batch. Helpers keep a batch ahead, so they work while the caller reads and writes."""
+        begun: deque[tuple[threads.SharedWork, Outputs]] = deque()
+        try:
+            for batch in chain(batches, [None]):
+                if batch is not None:
+                    work, outputs, helped = self._plan(batch, thread_count)
+                    begun.append((work, outputs))
+                    work.offer(thread_count if helped else 1)
+                while len(begun) > (batch is not None):
+                    begun[0][0].finish()
+                    yield begun.popleft()[1]
+        finally:
+            for work, _ in begun:  # after Ctrl-C, the helpers stop too
+                work.cancel()
+
+    def _plan(self, batch: Batch, thread_count: int) -> tuple[threads.SharedWork, Outputs, bool]:
+        """Many chunks get a thread each. With too few for that, each gets a team."""
+        lengths = batch.lengths.tolist()
+        if lengths and (min(lengths) < 1 or (self._attends and max(lengths) > self.graph.longest)):
             raise ValueError(f"sequences must have from 1 to {self.graph.longest} rows")
         heights = {"rows": batch.rows, "sequences": len(batch)}
         outputs = {
@@ -46,15 +69,12 @@ class Program:
             for name, node in self.graph.outputs.items()
         }
         chunks = _chunks(batch, thread_count)
-        if len(chunks) < thread_count <= LARGEST_TEAM or len(chunks) == 1:
-            team = min(thread_count, LARGEST_TEAM) if self._worth_sharing else 1
-            for chunk in chunks:
-                self._run_chunk(batch, *chunk, outputs, team)
-        else:
-            threads.share(lambda chunk: self._run_chunk(batch, *chunk, outputs, 1), chunks, thread_count)
-        return outputs
+        few = len(chunks) == 1 or len(chunks) < thread_count <= LARGEST_TEAM
+        team = thread_count if few and self._worth_sharing else 1
+        pieces = [partial(self._run_chunk, batch, *chunk, outputs, team) for chunk in chunks]
+        return threads.SharedWork(pieces), outputs, not few
 
-    def _run_chunk(self, batch: Batch, first: int, last: int, outputs: dict[str, Floats], team: int) -> None:
+    def _run_chunk(self, batch: Batch, first: int, last: int, outputs: Outputs, thread_count: int) -> None:
         bounds = batch.bounds[first : last + 1]
         start, stop = int(bounds[0]), int(bounds[-1])
         space = self._workspace(stop - start)
@@ -65,12 +85,12 @@ class Program:
             space.arrays[self._lowering.places[node]][: stop - start, : node.width or 1] = rows
 
         # The state is new each time, so a helper that comes too late finds no tickets and leaves.
-        state = _State(space.steps_address, threads.yield_address())
+        state, team = _State(space.steps_address, threads.yield_address()), min(thread_count, LARGEST_TEAM)
 
         def replay(_kept_alive: Workspace = space) -> None:  # for a helper, should Ctrl-C stop the caller
             self._replay(state, len(self._lowering.steps), team)
 
-        threads.start(replay, team - 1)
+        threads.start(replay, team - 1, thread_count)
         replay()
 
         for name, node in self.graph.outputs.items():

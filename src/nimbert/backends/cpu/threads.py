@@ -37,52 +37,58 @@ def available(cgroup: Path = _CGROUP) -> int:
 class _Pool:
     """Unlike the standard one, it takes no lock that Ctrl-C could leave held, and works at exit."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int) -> None:
         self.jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        self.size = 0
+        self.helpers = 0
+        with suppress(RuntimeError):  # no more threads can be had
+            while self.helpers < threads - 1:
+                threading.Thread(target=self._serve, name="nimbert", daemon=True).start()
+                self.helpers += 1
 
-    def serve(self) -> None:
+    def _serve(self) -> None:
         while True:
             self.jobs.get()()
 
 
-_pool = cache(_Pool)
+_pool = cache(_Pool)  # all models with the same number of threads share their helpers
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
 
 
-def start(job: Callable[[], object], count: int) -> None:
-    """Ask `count` helpers to call `job`. They may come late or never, so the caller must work too."""
-    pool = _pool()
-    with suppress(RuntimeError):  # no more threads can be had
-        while pool.size < count:
-            threading.Thread(target=pool.serve, name="nimbert", daemon=True).start()
-            pool.size += 1
-    for _ in range(min(count, pool.size)):
-        pool.jobs.put(job)
+def start(job: Callable[[], object], helpers: int, threads: int) -> None:
+    """Ask helpers to call `job`. They may come late or never, so the caller must work too."""
+    if helpers > 0:
+        pool = _pool(threads)
+        for _ in range(min(helpers, pool.helpers)):
+            pool.jobs.put(job)
 
 
-def share(work: Callable[[_Item], object], items: Sequence[_Item], threads: int) -> None:
-    """Call `work` on every item, on this thread and on helpers."""
-    waiting = deque(items)
-    outcomes: SimpleQueue[Exception | None] = SimpleQueue()
+class SharedWork:
+    """Pieces of work that helpers may start on while the caller is still busy with other things."""
 
-    def take_items() -> None:
-        while (item := take(waiting)) is not None:
+    def __init__(self, pieces: Sequence[Callable[[], object]]) -> None:
+        self._waiting, self._count = deque(pieces), len(pieces)
+        self._outcomes: SimpleQueue[Exception | None] = SimpleQueue()
+
+    def offer(self, threads: int) -> None:
+        start(self._work, min(threads - 1, self._count), threads)
+
+    def finish(self) -> None:
+        self._work()
+        for _ in range(self._count):
+            if error := self._outcomes.get():
+                raise error
+
+    def cancel(self) -> None:
+        self._waiting.clear()
+
+    def _work(self) -> None:
+        while piece := take(self._waiting):
             try:
-                work(item)
-                outcomes.put(None)
+                piece()
+                self._outcomes.put(None)
             except Exception as error:
-                outcomes.put(error)
-
-    try:
-        start(take_items, min(threads, len(items)) - 1)
-        take_items()
-    finally:
-        waiting.clear()  # after Ctrl-C, the helpers stop too
-    for _ in items:
-        if error := outcomes.get():
-            raise error
+                self._outcomes.put(error)
 
 
 def take(queue: deque[_Item]) -> _Item | None:
