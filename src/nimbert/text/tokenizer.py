@@ -1,6 +1,7 @@
 """Texts and pairs to windows of token ids, packed."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -11,6 +12,7 @@ from nimbert.text.batch import Batch, Encoded, Indexes, bounds_of, ranges
 from nimbert.text.windows import Long, owned, pair_windows, truncated_pair, windows
 
 Text = str | tuple[str, str]
+_CHARACTERS_IN_A_TOKEN = 6  # seldom more, on average
 
 
 class _Template:
@@ -45,7 +47,12 @@ class Tokenizer:
         flat = [side for text in texts for side in ([text] if isinstance(text, str) else text)]
         # The library's pool cannot be resized, but it can be given only so many texts at once.
         step = threads or len(flat) or 1
-        sides = chain.from_iterable(self._ids(flat[i : i + step]) for i in range(0, len(flat), step))
+        read = (
+            partial(self._first_ids, count=limit)
+            if long == "truncate" and len(flat) == len(texts)
+            else self._ids
+        )
+        sides = chain.from_iterable(read(flat[i : i + step]) for i in range(0, len(flat), step))
         sequences: list[list[int]] = []
         second_sides: dict[int, int] = {}  # where token type 1 starts, by sequence
         bounds, too_long = [0], 0
@@ -84,6 +91,17 @@ class Tokenizer:
         ).T
         starts[0], stops[-1] = 0, limit
         return ranges(bounds[:-1] + starts, stops - starts)
+
+    def _first_ids(self, texts: list[str], count: int) -> list[list[int]]:
+        """At least each text's first `count` ids. No token spans a space, so the rest need not be read."""
+        cuts = [text.find(" ", _CHARACTERS_IN_A_TOKEN * count) for text in texts]
+        ids = self._ids(
+            [text if cut < 0 else text[:cut].rstrip() for text, cut in zip(texts, cuts, strict=True)]
+        )
+        too_few = [i for i, cut in enumerate(cuts) if cut >= 0 and len(ids[i]) < count]
+        for i, whole in zip(too_few, self._ids([texts[i] for i in too_few]) if too_few else [], strict=True):
+            ids[i] = whole
+        return ids
 
     def _ids(self, texts: list[str]) -> list[list[int]]:
         try:

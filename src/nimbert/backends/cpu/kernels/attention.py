@@ -24,7 +24,15 @@ from nimbert.backends.cpu.codegen import (
 )
 from nimbert.backends.cpu.kernels.layout import LANES, Bounds, share, stride
 from nimbert.backends.cpu.kernels.maths import exp2, maximum, minimum
-from nimbert.backends.cpu.kernels.operands import TOP_WEIGHT, Operands, in_place, pair, rounded, rounded_words
+from nimbert.backends.cpu.kernels.operands import (
+    TOP_WEIGHT,
+    Head,
+    Operands,
+    in_place,
+    pair,
+    rounded,
+    rounded_words,
+)
 from nimbert.backends.cpu.kernels.tile import FLOATS, tile
 from nimbert.memory import round_up
 
@@ -83,11 +91,13 @@ class Attention:
                 corner, key_corner = (
                     row * self._stride + head * self.head_width for row in (first_query, first_key)
                 )
-                floats = q + corner, k + key_corner, v + key_corner, self.head_width, self._stride
+                floats = Head(
+                    q + corner, k + key_corner, v + key_corner, queries, keys, self.head_width, self._stride
+                )
                 if self.precise or not target().word_dot:
-                    operands = in_place(*floats)
+                    operands = in_place(floats)
                 else:
-                    operands = rounded(*floats, queries, keys, inverses + self._block_words, self.longest)
+                    operands = rounded(floats, inverses + self._block_words, self.longest)
 
                 progress = Variable(constant(0, I64))
                 for lanes in range(min(MOST_QUERIES, target().tile[1] * LANES), 0, -LANES):
@@ -113,7 +123,7 @@ class Attention:
 
     def _softmax(self, operands: Operands, scores: Pointer, keys: Value, lanes: int) -> Value:
         """Replace the scores by their exponentials, and return each query's sum."""
-        sums, unit = scores.view(operands.product.sum), operands.score_unit * (self.scale / math.log(2))
+        sums, unit = scores.view(operands.scoring.sum), operands.score_unit * (self.scale / math.log(2))
         peak, total = Variable(sums.load(0, lanes)), Variable(constant(0.0, F32, lanes))
         for key in loop(1, keys):
             peak.value = maximum(peak.value, sums.load(key * lanes, lanes))
@@ -125,7 +135,7 @@ class Attention:
             total.value += result
             return result
 
-        if operands.product is FLOATS:
+        if operands.mixing is FLOATS:
             for key in loop(0, keys):
                 scores[key * lanes] = weight(key)
             return total.value
@@ -146,7 +156,7 @@ class Attention:
         count: Value,
         lanes: int,
     ) -> None:
-        product = operands.product
+        product = operands.mixing
         steps = (keys + (product.group - 1)) // product.group
         for channel, width in blocks(self.head_width, target().tile[1] * LANES):
             zeros = [constant(0, product.sum, LANES)] * (round_up(width, LANES) // LANES)
@@ -190,7 +200,7 @@ def _transpose_queries(operands: Operands, first: Value, transposed: Pointer, la
 
 
 def _score(operands: Operands, transposed: Pointer, keys: Value, scores: Pointer, lanes: int) -> None:
-    product, queries = operands.product, transposed.view(operands.product.input)
+    product, queries = operands.scoring, transposed.view(operands.scoring.input)
     zeros = [constant(0, product.sum, LANES)] * (lanes // LANES)
     height = tile_height(len(zeros))
     for key in loop(0, keys, height):

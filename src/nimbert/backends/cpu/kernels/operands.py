@@ -1,101 +1,93 @@
-"""One head's queries, keys and values as attention's tiles read them: in place, or rounded to 16 bits."""
+"""One head's queries, keys and values as attention's tiles read them: in place, or rounded."""
 
-import functools
-import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from nimbert.backends.cpu.codegen import (
-    F32,
-    I16,
-    I32,
-    Index,
-    Number,
-    Pointer,
-    Value,
-    Variable,
-    constant,
-    loop,
-)
+from nimbert.backends.cpu.codegen import F32, I16, I32, Index, Number, Pointer, Value, Variable, loop, target
 from nimbert.backends.cpu.kernels.layout import LANES, SPARE_ROWS
 from nimbert.backends.cpu.kernels.maths import ROUNDER, maximum, minimum, multiply_add, reduce
-from nimbert.backends.cpu.kernels.tile import FLOATS, WORDS, Product
-from nimbert.memory import round_up
+from nimbert.backends.cpu.kernels.tile import FLOATS, WORDS, Product, int8_product
 
 TOP_WEIGHT = 8192  # what a query's largest softmax weight is rounded to
-_LARGEST_SUM = 2**30 * 0.99  # so that two sums' difference fits in 32 bits too
+_TINY = 1e-15
+
+
+@dataclass(frozen=True)
+class Head:
+    """Floats where the linear layers left them."""
+
+    q: Pointer
+    k: Pointer
+    v: Pointer
+    queries: Value
+    keys: Value
+    width: int
+    stride: int
 
 
 @dataclass(frozen=True)
 class Operands:
-    product: Product
+    scoring: Product
     q: Pointer
     k: Pointer
     depth: int  # 32-bit words in a row of `q` or `k`
     stride: int  # and between their rows
+    mixing: Product
     v: Pointer
     v_stride: int  # elements between the steps of a tile
     score_unit: Number = 1.0  # what 1 in a score stands for
     value_unit: Number = 1.0
 
 
-def in_place(q: Pointer, k: Pointer, v: Pointer, width: int, stride: int) -> Operands:
-    return Operands(FLOATS, q, k, width, stride, v, stride)
+def in_place(head: Head) -> Operands:
+    return Operands(FLOATS, head.q, head.k, head.width, head.stride, FLOATS, head.v, head.stride)
 
 
 def rounded_words(width: int, longest: int) -> int:
     """The scratch that `rounded` needs."""
-    return 3 * (longest + SPARE_ROWS) * _depth(width)
+    return 3 * (longest + SPARE_ROWS) * _lanes(width) // 2
 
 
-def rounded(
-    q: Pointer,
-    k: Pointer,
-    v: Pointer,
-    width: int,
-    stride: int,
-    queries: Value,
-    keys: Value,
-    scratch: Pointer,
-    longest: int,
-) -> Operands:
-    """16-bit products run at twice the speed of floats, and add little to the error of int8 layers.
+def rounded(head: Head, scratch: Pointer, longest: int) -> Operands:
+    """Queries and keys in 8 bits. Values get 16, as must their weights, whose long tail adds up."""
+    lanes, scoring = _lanes(head.width), int8_product(target())
+    q, k, v = (scratch + i * rounded_words(head.width, longest) // 3 for i in range(3))
+    q, k = q.view(scoring.input), k.view(scoring.input)
 
-    Each of the three gets one scale, the largest with which no sum can overflow.
-    """
-    depth = _depth(width)
-    q_words, k_words, v_words = (scratch.view(I32) + i * (longest + SPARE_ROWS) * depth for i in range(3))
-    reach = math.sqrt(_LARGEST_SUM / width)
+    def row_of(x: Pointer, row: Index) -> Value:
+        return x.load(row * head.stride, lanes, head.width)
 
-    def vectors(x: Pointer, row: Index) -> list[Value]:
-        counts = {at: min(LANES, width - at) for at in range(0, 2 * depth, LANES)}
-        return [
-            x.load(row * stride + at, LANES, n) if n > 0 else constant(0.0, F32, LANES)
-            for at, n in counts.items()
-        ]
+    def over_rows(x: Pointer, rows: Value, *folds: Callable[[Value, Value], Value]) -> list[Value]:
+        results = [Variable(fold(row_of(x, 0), row_of(x, 0))) for fold in folds]
+        for row in loop(1, rows):
+            for result, fold in zip(results, folds, strict=True):
+                result.value = fold(result.value, row_of(x, row))
+        return [result.value for result in results]
 
-    def peak(x: Pointer, rows: Value) -> Value:
-        peaks = [Variable(constant(1e-15, F32, LANES)) for _ in range(2 * depth // LANES)]
-        for row in loop(0, rows):
-            for so_far, part in zip(peaks, vectors(x, row), strict=True):
-                so_far.value = maximum(so_far.value, abs(part))
-        return reduce(functools.reduce(maximum, (so_far.value for so_far in peaks)), maximum)
+    def largest(so_far: Value, row: Value) -> Value:
+        return maximum(abs(so_far), abs(row))
 
-    q_unit, k_unit = peak(q, queries) * (1 / reach), peak(k, keys) * (1 / reach)
-    v_unit = peak(v, keys) / minimum(2 * _LARGEST_SUM / TOP_WEIGHT / keys.to(F32) - 1.0, 32000.0)
+    # Every channel of the keys is stretched over the whole range. The stretch moves into the queries,
+    # and the shift adds the same to all of a query's scores, which the softmax ignores.
+    low, high = over_rows(head.k, head.keys, minimum, maximum)
+    k_units, centres = maximum(high - low, _TINY) * (1 / 254), (high + low) * 0.5
+    (q_peaks,) = over_rows(head.q, head.queries, largest)
+    score_unit = maximum(reduce(q_peaks * k_units, maximum), _TINY) * (1 / 127)
+    # As fine as it can be with no sum overflowing.
+    (v_peaks,) = over_rows(head.v, head.keys, largest)
+    v_reach = minimum(0.99 * 2**31 / TOP_WEIGHT / head.keys.to(F32) - 1.0, 32000.0)
+    value_unit = maximum(reduce(v_peaks, maximum), _TINY) / v_reach
 
-    # A word holds the two factors that a step multiplies: two channels here, and two keys below.
-    for x, rows, words, gain in ((q, queries, q_words, 1.0 / q_unit), (k, keys, k_words, 1.0 / k_unit)):
-        for row in loop(0, rows):
-            parts = vectors(x, row)
-            for i, (low, high) in enumerate(zip(parts[::2], parts[1::2], strict=True)):
-                words[row * depth + i * LANES] = pair(low, high, gain)
-    gain = 1.0 / v_unit
-    for row in loop(0, keys, 2):  # the row after an odd one out is not ours, and gets no weight
-        for i, (low, high) in enumerate(zip(vectors(v, row), vectors(v, row + 1), strict=True)):
-            v_words[row * depth + i * LANES] = pair(low, high, gain)
-    return Operands(
-        WORDS, q_words, k_words, depth, depth, v_words.view(I16), 4 * depth, q_unit * k_unit, v_unit
-    )
+    k_gains, q_gains, v_gain = 1.0 / k_units, k_units * (1.0 / score_unit), 1.0 / value_unit
+    for row in loop(0, head.keys):
+        stretched = multiply_add(row_of(head.k, row) - centres, k_gains, ROUNDER + scoring.zero_point)
+        k[row * lanes] = stretched.view(I32).to(scoring.input)
+    for row in loop(0, head.queries):
+        q[row * lanes] = multiply_add(row_of(head.q, row), q_gains, ROUNDER).view(I32).to(scoring.input)
+    for step in loop(0, (head.keys + 1) // 2):  # the row after an odd one out is not ours, and gets no weight
+        v[step * lanes] = pair(row_of(head.v, 2 * step), row_of(head.v, 2 * step + 1), v_gain)
+    words = q.view(I32), k.view(I32), -(-head.width // scoring.group), lanes // scoring.group
+    return Operands(scoring, *words, WORDS, v.view(I16), 2 * lanes, score_unit, value_unit)
 
 
 def pair(low: Value, high: Value, gain: Number) -> Value:
@@ -104,5 +96,5 @@ def pair(low: Value, high: Value, gain: Number) -> Value:
     return (low & 0xFFFF) | (high << 16)
 
 
-def _depth(width: int) -> int:
-    return round_up(width, 2 * LANES) // 2
+def _lanes(width: int) -> int:
+    return max(LANES, 1 << (width - 1).bit_length())
