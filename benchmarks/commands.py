@@ -1,4 +1,4 @@
-"""What surrounds the engine: starting, first use and streaming. `python -m benchmarks.commands`."""
+"""Time starting, first use, the GIL and streaming. `python -m benchmarks.commands`."""
 
 import csv
 import os
@@ -37,15 +37,13 @@ def starting() -> None:
     }
     rounds = [[run("-c", script, HF_HUB_OFFLINE="1")[0] for script in scripts.values()] for _ in range(4)]
     ours, theirs = map(statistics.median, zip(*rounds[1:], strict=True))
-    print(
-        f"New process to first vector: {ours:.2f} s; sentence-transformers {theirs:.2f} s; {theirs / ours:.1f}x (6x)"
-    )
+    print(f"New process to first vector: {ours:.2f} s, against {theirs:.2f} s for sentence-transformers")
+    print(f"- {theirs / ours:.1f}x; target 6x")
     with tempfile.TemporaryDirectory() as cache:
         script = f"import nimbert; nimbert.load({BERT!r}).embed(['hello ' * 500] * 8)"
         (first, _), (later, memory) = (run("-c", script, NIMBERT_CACHE=cache) for _ in range(2))
-    print(
-        f"BERT-base, 8 texts of 500 tokens: first use {first:.1f} s (20), then {later:.1f} s in {memory:.0f} MB (400)"
-    )
+    print(f"BERT-base, 8 texts of 500 tokens: first use {first:.1f} s; target 20 s")
+    print(f"- later {later:.1f} s, in {memory:.0f} MB; target 400 MB")
 
 
 def streaming(texts: list[str], folder: Path) -> None:
@@ -63,9 +61,22 @@ def streaming(texts: list[str], folder: Path) -> None:
             direct = 2 * len(texts) / (time.perf_counter() - started)
             options = ("--out", folder / out, "--overwrite", "--precision", "int8")
             seconds, memory = run("-m", "nimbert", command, folder / "model", folder / "rows.csv", *options)
-            print(
-                f"{command}, {rows:,} rows: {rows / seconds / direct:.0%} of the in-process rate (90%), {memory:.0f} MB"
-            )
+            share = f"{rows / seconds / direct:.0%} of the in-process rate"
+            print(f"{command}, {rows:,} rows: {memory:.0f} MB, {share}; target 90%")
+
+
+def gil_share(texts: list[str], folder: Path) -> None:
+    """The share of one thread's time that holds the GIL. Its inverse is how many cores could be kept busy."""
+    (folder / "texts.txt").write_text("\n".join(texts), encoding="utf-8")
+    command = [sys.executable, "-m", "nimbert", "embed", MINILM, folder / "texts.txt", "--threads", "1"]
+    counts = []
+    for which in ("--gil", "--idle"):
+        spy = [Path(sys.executable).with_name("py-spy"), "record", "--nonblocking", "-r", "500", "-f", "raw"]
+        outputs = ["-o", folder / "samples", which, "--", *command, "--out", folder / f"{which}.npy"]
+        subprocess.run([*spy, *outputs], capture_output=True, check=False)
+        stacks = (folder / "samples").read_text().splitlines()
+        counts.append(sum(int(line.split()[-1]) for line in stacks if "_write_vectors" in line))
+    print(f"MiniLM on sentences, from file to file, holds the GIL {counts[0] / counts[1]:.1%} of the time")
 
 
 def main() -> None:
@@ -73,6 +84,7 @@ def main() -> None:
         texts = [row["text"] for row in csv.DictReader(file)]
     starting()
     with tempfile.TemporaryDirectory() as folder:
+        gil_share(texts * 4, Path(folder))
         streaming(texts, Path(folder))
 
 

@@ -106,10 +106,13 @@ def bulk(workload: Workload, names: list[str], peaks: dict[str, float]) -> None:
     if not workload.articles:
         for rival in ("transformers", "openvino-weights"):
             _verdict("auto", seconds, "nimbert", [rival], TARGETS[rival])
-    _verdict(
-        "fp32", seconds, "nimbert-fp32", [n for n in PEERS if PEERS[n].precision == "fp32"], TARGETS["fp32"]
-    )
-    for name in OURS.keys() & seconds.keys():
+    floats = [name for name in PEERS if PEERS[name].precision == "fp32"]
+    _verdict("fp32 (or 85% of the peak)", seconds, "nimbert-fp32", floats, TARGETS["fp32"])
+    rivals = [name for name in names if name in PEERS and PEERS[name].precision == "int8"]
+    if exact is not None and rivals:
+        lowest = min(["nimbert", *rivals], key=lambda name: np.linalg.norm(outputs[name] - exact))
+        print(f"- the int8 engine with the least error is {lowest}")
+    for name in filter(seconds.__contains__, OURS):
         print(
             f"- {name}: its linear layers use {multiplications / seconds[name] / peaks[name]:.0%} of the peak"
         )
@@ -139,7 +142,9 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=["bulk", "single"], default=["bulk", "single"])
     chosen = parser.parse_args()
     names = list(dict.fromkeys(["nimbert", *chosen.engines]))
-    os.environ.update(CI="true", NNCF_CI="1", HF_HUB_DISABLE_PROGRESS_BARS="1")  # no telemetry, no bars
+    os.environ.update(
+        CI="true", NNCF_CI="1", HF_HUB_DISABLE_PROGRESS_BARS="1", TRANSFORMERS_VERBOSITY="error"
+    )  # no telemetry, no bars
 
     peaks = {name: peak.multiplications_per_second(int8=name == "nimbert") for name in OURS}
     machine = nimbert.info()

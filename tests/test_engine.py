@@ -103,6 +103,33 @@ def test_ctrl_c_at_any_moment_leaves_the_model_sound(wide):
     assert run_script(script, wide) == "sound\n"
 
 
+def test_an_idle_model_uses_no_processor_time(wide):
+    script = """if True:
+        import nimbert, sys, time
+        model = nimbert.load(sys.argv[1], precision="fp32", threads=4)
+        model.embed(["cat"] * 500), model.embed("cat"), time.sleep(0.3)
+        before = time.process_time()
+        time.sleep(0.5)
+        print(time.process_time() - before)
+    """
+    assert float(run_script(script, wide)) < 0.02
+
+
+def test_a_stream_reads_only_a_little_ahead(by_threads):
+    texts = iter(["cat"] * 100_000)
+    assert next(by_threads[1].predict_stream(texts)).label
+    assert sum(1 for _ in texts) > 90_000
+
+
+def test_processes_that_fill_one_cache_together_agree(twin, tmp_path, monkeypatch):
+    monkeypatch.setenv("NIMBERT_CACHE", str(tmp_path))
+    script = "import nimbert, sys; print(nimbert.load(sys.argv[1], precision='int8').embed('a cat').tolist())"
+    folder = twin(spread=0.05)
+    with ThreadPoolExecutor(4) as pool:
+        answers = set(pool.map(lambda _: run_script(script, folder), range(4)))
+    assert answers == {run_script(script, folder)}
+
+
 def test_a_thread_that_outlives_the_main_one_can_predict(wide):
     script = """if True:
         import nimbert, sys, threading

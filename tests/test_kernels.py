@@ -92,7 +92,8 @@ def test_activations(activation, exact):
 
 @every_set
 @pytest.mark.parametrize("head_width", [26, 80])
-def test_attention(instructions, head_width):
+@pytest.mark.parametrize("rounded", [False, True])
+def test_attention(instructions, head_width, rounded):
     lengths = [1, 16, 17, 33, 2, 128, 48]
     x = np.random.default_rng(0).normal(size=(sum(lengths), 2 * head_width))
     expected = []
@@ -104,9 +105,25 @@ def test_attention(instructions, head_width):
     def attend(ops, x):
         return ops.attention(x, x, x, heads=2, scale=0.05, dropout=0, tap="")
 
-    assert_same(run(attend, x, lengths, instructions=instructions), np.vstack(expected))
+    if rounded:  # as it is beside any int8 layer
+        result = run(attend, x, lengths, int8=unconditioned(1), instructions=instructions)
+        assert np.abs(result - np.vstack(expected)).max() < 0.02 * np.abs(x).max()
+        assert np.linalg.norm(result - np.vstack(expected)) < 0.005 * np.linalg.norm(result)
+    else:
+        assert_same(run(attend, x, lengths, instructions=instructions), np.vstack(expected))
     with pytest.raises(ValueError, match="from 1 to 128"):
         run(attend, x, [len(x)], instructions=instructions)
+
+
+@every_set
+@pytest.mark.parametrize("value", [0.0, -3.0, 1e4])
+def test_rounded_attention_cannot_overflow(instructions, value):
+    def attend(ops, x):
+        return ops.attention(x, x, x, heads=2, scale=0.05, dropout=0, tap="")
+
+    x = np.full((255, 52), value)  # every weight and every value is at the top of its range
+    result = run(attend, x, [128, 127], int8=unconditioned(1), instructions=instructions)
+    np.testing.assert_allclose(result, x, rtol=1e-3)
 
 
 @pytest.mark.parametrize(

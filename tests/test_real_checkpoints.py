@@ -1,6 +1,7 @@
 """The promises on published models. They are downloaded, and skipped where that is impossible."""
 
 import csv
+import inspect
 import socket
 
 import numpy as np
@@ -10,6 +11,7 @@ from support import DATA, needs_data
 from twins import assert_same, cosines, reference, reference_scores, scores
 
 import nimbert
+from nimbert.backends.cpu import isa
 from nimbert.runtime.samples import builtin_texts
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -99,8 +101,16 @@ def test_auto_keeps_its_promise_on_vectors(name):
     with (DATA / "waimai_10k/waimai_10k.csv").open(encoding="utf-8", newline="") as file:
         chinese = [row["review"] for row in csv.DictReader(file)][::150]
     articles = [path.read_text(encoding="latin-1") for path in sorted(DATA.glob("bbc_news/*/001.txt"))]
+    tweets = (DATA / "wnut17/emerging.dev.conll").read_text(encoding="utf-8").split("\n\n")[:80]
+    tweets = [" ".join(line.split()[0] for line in tweet.splitlines()) for tweet in tweets]
+    code = inspect.getsource(csv).split("\n\n")[:60]
+    numbers = [
+        " ".join(f"{n:,.2f}" for n in row) for row in np.random.default_rng(0).lognormal(4, 3, (40, 6))
+    ]
     exact, auto = load(name, precision="fp32"), load(name)
-    for texts in (sst2()[:100], chinese, articles):
+    if isa.chosen().int8_is_faster:
+        assert auto.info().check.int8_share >= 0.9
+    for texts in (sst2()[:100], tweets, code, numbers, chinese, articles):
         assert cosines(exact.embed(texts), auto.embed(texts)).mean() >= 0.999
 
 

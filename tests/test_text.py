@@ -57,6 +57,19 @@ def test_the_tail_counts_and_is_reported(model, caplog, shape):
     assert "cut short" in caplog.text
 
 
+@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta"])
+@given(
+    words=st.lists(
+        st.sampled_from(["the", " ", "  ", "a" * 120, "好吃", "<mask>", "\n", "cat,"]), max_size=60
+    )
+)
+def test_truncating_reads_less_but_keeps_the_same_tokens(twin, family, words):
+    tokenizer, text = nimbert.load(twin(family)).checkpoint.tokenizer, " ".join(words)
+    whole, kept = tokenizer.backend.encode(text).ids, tokenizer.encode([text], 10, "truncate")
+    assert kept.windows.arrays["tokens"].tolist() == whole[:-1][:9] + whole[-1:]
+    assert kept.long == (len(whole) > 10)
+
+
 def test_a_long_text_has_one_vector_for_each_token(model):
     text = " ".join(TEXTS * 12)
     vectors = model.embed(["cat", text], pooling="tokens")[1]

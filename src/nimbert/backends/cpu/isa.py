@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from nimbert.errors import NimbertError
 
@@ -57,7 +58,7 @@ INSTRUCTION_SETS = (
         word_dot="llvm.x86.avx512.vpdpwssd.256",
         unsigned_inputs=True,
     ),
-    InstructionSet("avx2", "x86_64", _AVX2, lanes=8, tile=(4, 1), word_dot="llvm.x86.avx2.pmadd.wd"),
+    InstructionSet("avx2", "x86_64", _AVX2, lanes=8, tile=(6, 1), word_dot="llvm.x86.avx2.pmadd.wd"),
     InstructionSet(
         "neon-dot",
         "aarch64",
@@ -77,9 +78,13 @@ def host_triple() -> str:
 @cache
 def supported() -> tuple[InstructionSet, ...]:
     """The sets that this machine can run, best first."""
-    features = {name for name, present in llvm.get_host_cpu_features().items() if present}
-    if host_triple().startswith("aarch64-apple"):
-        features |= {"neon", "dotprod"}  # every Apple processor has them, and LLVM lists none
+    features: set[str] = set()
+    if host_triple().startswith("x86_64"):
+        features = {name for name, present in llvm.get_host_cpu_features().items() if present}
+    elif host_triple().startswith("aarch64"):  # LLVM does not look for Arm's dot product, but NumPy does
+        extensions = np.show_config("dicts")["SIMD Extensions"]
+        if "ASIMDDP" in [*extensions.get("baseline", ()), *extensions.get("found", ())]:
+            features = {"neon", "dotprod"}
     return tuple(
         isa
         for isa in INSTRUCTION_SETS

@@ -18,7 +18,7 @@ from nimbert.backends.ops import Floats
 from nimbert.memory import round_up
 from nimbert.text.batch import Batch
 
-CHUNK_ROWS = 256  # enough to pay for reading the weights; few enough to stay in cache
+CHUNK_ROWS = 192  # enough to pay for reading the weights; few enough to stay in cache
 _FEWEST_ROWS = 96  # with fewer for each thread, they do better to share the weights than the rows
 _WORTH_SHARING = 1 << 21  # weights in the linear layers, below which waking a helper costs more than it saves
 Outputs = dict[str, Floats]
