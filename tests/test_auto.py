@@ -106,6 +106,22 @@ def test_weights_rewritten_under_a_loaded_model_are_noticed(folder):
         pickle.loads(copy)
 
 
+def test_weights_rewritten_during_first_use_do_not_reach_the_cache(folder, tmp_path, monkeypatch):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+
+    def rewrite_then_give_texts():
+        with (copy / "model.safetensors").open("r+b") as file:
+            file.seek(-200_000, os.SEEK_END)
+            file.write(bytes(100_000))
+        return builtin_texts()
+
+    with monkeypatch.context() as patch, pytest.raises(nimbert.NimbertError, match="load it again"):
+        patch.setattr("nimbert.runtime.engine.builtin_texts", rewrite_then_give_texts)
+        nimbert.load(copy).embed(TEXTS)
+    exact, auto = (nimbert.load(folder, precision=precision).embed(TEXTS) for precision in ("fp32", "auto"))
+    assert cosines(exact, auto).mean() > 0.999
+
+
 def test_the_cache_stays_within_its_limit(tmp_path, monkeypatch):
     monkeypatch.setenv("NIMBERT_CACHE", str(tmp_path))
     monkeypatch.setattr(cache, "LIMIT_BYTES", 3500)

@@ -67,8 +67,10 @@ def test_pickling(by_threads, alone):
 def test_forking(by_threads, alone):
     def child():
         assert np.array_equal(by_threads[1].embed(MANY), alone[1])
+        assert np.array_equal(np.vstack([begun, *stream]), np.tile(alone[1][:6], (700, 1)))
 
-    by_threads[1].embed(MANY)
+    stream = by_threads[1].embed_stream(MANY[:6] * 700)
+    begun = next(stream)  # helpers are now at work on the next slab
     process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
     process.start()
     process.join(60)
@@ -157,12 +159,14 @@ def test_every_instruction_set_runs_a_whole_model(twin, monkeypatch, name):
         ({"cpu.max": "max 100000\n"}, 64),
         ({"cpu/cpu.cfs_quota_us": "200000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 2),
         ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 64),
+        ({"slice/cpu.max": "400000 100000\n", "slice/service/cpu.max": "max 100000\n"}, 4),
         ({}, 64),
     ],
 )
 def test_threads_obey_a_container_quota(tmp_path, monkeypatch, files, limit):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
-    (tmp_path / "cpu").mkdir()
-    for name, content in files.items():
+    paths = {f"sys/fs/cgroup/{name}": content for name, content in files.items()}
+    for name, content in {**paths, "proc/self/cgroup": "0::/slice/service\n"}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
     assert threads.available(tmp_path) == limit

@@ -40,6 +40,17 @@ def linear(x, weight, int8=None, instructions=None, activation=None):
     )
 
 
+def attend(x, lengths, int8, instructions):
+    """Self-attention after an identity layer, whose precision it follows."""
+
+    def forward(ops, x):
+        x = ops.linear(x, "w")
+        return ops.attention(x, x, x, heads=2, scale=0.05, dropout=0, tap="")
+
+    identity = {"w.weight": np.eye(x.shape[1]), "w.bias": np.zeros(x.shape[1])}
+    return run(forward, x, lengths, identity, int8, instructions)
+
+
 @every_set
 @pytest.mark.parametrize("rows", range(1, 8))
 def test_floats_at_sizes_that_fit_no_tile(instructions, rows):
@@ -96,34 +107,29 @@ def test_activations(activation, exact):
 def test_attention(instructions, head_width, rounded):
     lengths = [1, 16, 17, 33, 2, 128, 48]
     x = np.random.default_rng(0).normal(size=(sum(lengths), 2 * head_width))
+    int8 = unconditioned(x.shape[1]) if rounded else None
     expected = []
-    for sequence in np.split(x, np.cumsum(lengths)[:-1]):
-        heads = np.stack(np.split(sequence, 2, axis=1))
+    for sequence in np.split(linear(x, np.eye(x.shape[1]), int8, instructions), np.cumsum(lengths)[:-1]):
+        heads = np.stack(np.split(sequence.astype(np.float64), 2, axis=1))
         weights = np.exp(0.05 * heads @ heads.swapaxes(1, 2))
         expected.append(np.hstack(list(weights / weights.sum(2, keepdims=True) @ heads)))
 
-    def attend(ops, x):
-        return ops.attention(x, x, x, heads=2, scale=0.05, dropout=0, tap="")
-
-    if rounded:  # as it is beside any int8 layer
-        result = run(attend, x, lengths, int8=unconditioned(1), instructions=instructions)
+    result = attend(x, lengths, int8, instructions)
+    if rounded:
         assert np.abs(result - np.vstack(expected)).max() < 0.02 * np.abs(x).max()
         assert np.linalg.norm(result - np.vstack(expected)) < 0.005 * np.linalg.norm(result)
     else:
-        assert_same(run(attend, x, lengths, instructions=instructions), np.vstack(expected))
+        assert_same(result, np.vstack(expected))
     with pytest.raises(ValueError, match="from 1 to 128"):
-        run(attend, x, [len(x)], instructions=instructions)
+        attend(x, [len(x)], int8, instructions)
 
 
 @every_set
 @pytest.mark.parametrize("value", [0.0, -3.0, 1e4])
 def test_rounded_attention_cannot_overflow(instructions, value):
-    def attend(ops, x):
-        return ops.attention(x, x, x, heads=2, scale=0.05, dropout=0, tap="")
-
-    x = np.full((255, 52), value)  # every weight and every value is at the top of its range
-    result = run(attend, x, [128, 127], int8=unconditioned(1), instructions=instructions)
-    np.testing.assert_allclose(result, x, rtol=1e-3)
+    x, int8 = np.full((255, 52), value), unconditioned(52)  # every weight and value at the top of its range
+    expected = linear(x, np.eye(52), int8, instructions)
+    np.testing.assert_allclose(attend(x, [128, 127], int8, instructions), expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize(

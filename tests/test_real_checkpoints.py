@@ -36,6 +36,23 @@ def sst2():
     return [line[2:] for line in (DATA / "sst2/stsa.binary.test").read_text(encoding="utf-8").splitlines()]
 
 
+def unlike_texts(count):
+    """Tweets, code, numbers, Chinese and long articles: up to `count` of a kind."""
+    with (DATA / "waimai_10k/waimai_10k.csv").open(encoding="utf-8", newline="") as file:
+        chinese = [row["review"] for row in csv.DictReader(file)][::30][:count]
+    articles = [
+        path.read_text(encoding="latin-1")
+        for path in sorted(DATA.glob("bbc_news/*/*.txt"))[::50][: count // 12]
+    ]
+    tweets = (DATA / "wnut17/emerging.dev.conll").read_text(encoding="utf-8").split("\n\n")[:count]
+    tweets = [" ".join(line.split()[0] for line in tweet.splitlines()) for tweet in tweets]
+    code = inspect.getsource(csv).split("\n\n")[:count]
+    numbers = [
+        " ".join(f"{n:,.2f}" for n in row) for row in np.random.default_rng(0).lognormal(4, 3, (count, 6))
+    ]
+    return tweets, code, numbers, chinese, articles
+
+
 @pytest.mark.parametrize(
     "name",
     [
@@ -98,19 +115,10 @@ def test_a_cached_model_loads_without_the_network(name, monkeypatch):
     ],
 )
 def test_auto_keeps_its_promise_on_vectors(name):
-    with (DATA / "waimai_10k/waimai_10k.csv").open(encoding="utf-8", newline="") as file:
-        chinese = [row["review"] for row in csv.DictReader(file)][::150]
-    articles = [path.read_text(encoding="latin-1") for path in sorted(DATA.glob("bbc_news/*/001.txt"))]
-    tweets = (DATA / "wnut17/emerging.dev.conll").read_text(encoding="utf-8").split("\n\n")[:80]
-    tweets = [" ".join(line.split()[0] for line in tweet.splitlines()) for tweet in tweets]
-    code = inspect.getsource(csv).split("\n\n")[:60]
-    numbers = [
-        " ".join(f"{n:,.2f}" for n in row) for row in np.random.default_rng(0).lognormal(4, 3, (40, 6))
-    ]
     exact, auto = load(name, precision="fp32"), load(name)
     if isa.chosen().int8_is_faster:
         assert auto.info().check.int8_share >= 0.9
-    for texts in (sst2()[:100], tweets, code, numbers, chinese, articles):
+    for texts in (sst2()[:100], *unlike_texts(60)):
         assert cosines(exact.embed(texts), auto.embed(texts)).mean() >= 0.999
 
 
@@ -118,3 +126,11 @@ def test_auto_keeps_its_promise_on_vectors(name):
 def test_auto_keeps_its_promise_on_labels():
     exact, auto = (load(SENTIMENT, precision=precision).predict(sst2()) for precision in ("fp32", "auto"))
     assert np.mean([a.label == b.label for a, b in zip(exact, auto, strict=True)]) >= 0.995
+
+
+@needs_data
+@pytest.mark.slow
+def test_on_texts_foreign_to_a_classifier_only_toss_ups_change():
+    texts = [text for kind in unlike_texts(400) for text in kind]
+    exact, auto = (load(SENTIMENT, precision=precision).predict(texts) for precision in ("fp32", "auto"))
+    assert all(a.label == b.label or a.score < 0.6 for a, b in zip(exact, auto, strict=True))

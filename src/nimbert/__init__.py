@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from nimbert import messages
 from nimbert.errors import NimbertError
+from nimbert.version import __version__
 
 if TYPE_CHECKING:
     from nimbert.api.finetuning import finetune
@@ -21,6 +22,7 @@ __all__ = [
     "Model",
     "ModelInfo",
     "NimbertError",
+    "__version__",
     "embed",
     "evaluate",
     "finetune",

@@ -12,6 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from nimbert.memory import aligned_zeros
+from nimbert.version import __version__
 
 Bytes = NDArray[np.uint8]
 
@@ -23,9 +24,14 @@ def folder() -> Path:
     return Path(os.environ.get("NIMBERT_CACHE") or platformdirs.user_cache_dir("nimbert")) / "entries"
 
 
-def remember(key: object, build: Callable[[], bytes | Bytes]) -> Bytes:
-    """What `build` returns, aligned to a cache line. `repr(key)` must name all that it depends on."""
-    name = xxhash.xxh3_128_hexdigest(f"{_source_digest()} {key!r}".encode())
+def remember(
+    key: object, build: Callable[[], bytes | Bytes], verify: Callable[[], None] = lambda: None
+) -> Bytes:
+    """What `build` returns, aligned to a cache line.
+
+    `repr(key)` must name all that it depends on. `verify` raises if that has changed while building.
+    """
+    name = xxhash.xxh3_128_hexdigest(f"{_CODE} {key!r}".encode())
     path = folder() / name
     with suppress(OSError), path.open("rb") as stream:
         checksum = stream.read(_CHECKSUM_BYTES)
@@ -37,6 +43,7 @@ def remember(key: object, build: Callable[[], bytes | Bytes]) -> Bytes:
             return content
 
     built = np.frombuffer(build(), np.uint8)
+    verify()
     content = aligned_zeros(built.size, np.uint8)
     content[:] = built
     # The checksum exposes a torn or racing write, so there is no need for locks or renames.
@@ -55,13 +62,15 @@ def _checksum(name: str, content: Bytes) -> bytes:
     return checksum.digest()
 
 
-@cache
 def _source_digest() -> str:
-    """Entries are valid only for the code that made them."""
     package = Path(__file__).parent
     parts = ("backends/cpu", "checkpoints", "models", "runtime", "tasks", "text")
     files = sorted(file for part in parts for file in (package / part).rglob("*.py"))
     return xxhash.xxh3_128_hexdigest(b"".join(file.read_bytes() for file in files))
+
+
+# Entries are valid only for the code that made them: the code as imported, not as it may later be on disk.
+_CODE = f"{__version__} {_source_digest()}"
 
 
 @cache

@@ -169,7 +169,5 @@ def _still_free(folder: Path, overwrite: bool) -> Path:
 def _calibrate(folder: Path, task: Classify, data: _Data, threads: int) -> dict[str, Any]:
     saved = read_checkpoint(str(folder))
     sample, held_out = own_texts(list(map(text_of, data.train)), list(map(text_of, data.dev)))
-    calibration = Engine(saved, task.head_shapes(saved.config), "auto", threads).calibrate(
-        task, sample, held_out, "own"
-    )
-    return {"task": task.name, "weights": saved.digest, **calibration.to_json()}
+    engine = Engine(saved, task.head_shapes(saved.config), "auto", threads)
+    return {"valid_for": engine.scope(task), **engine.calibrate(task, sample, held_out, "own").to_json()}

@@ -10,6 +10,7 @@ from nimbert.backends.cpu.threads import thread_count
 from nimbert.errors import check_choice
 from nimbert.runtime.calibration import Precision
 from nimbert.runtime.model import Model, ModelInfo
+from nimbert.version import __version__
 
 Name = str | os.PathLike[str]
 
@@ -44,10 +45,8 @@ def info(
     model: Name | Model | None = None, *, precision: Precision = "auto", threads: int | None = None
 ) -> Info:
     """This installation and, if one is given, a model with the figures of its int8 check."""
-    from importlib.metadata import version
-
     return Info(
-        version=version("nimbert"),
+        version=__version__,
         instruction_set=isa.chosen().name,
         threads=thread_count(threads),
         can_train=find_spec("torch") is not None,

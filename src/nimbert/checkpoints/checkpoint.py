@@ -12,7 +12,7 @@ from nimbert.backends.ops import Floats, Weights
 from nimbert.checkpoints import folders
 from nimbert.checkpoints.families import FAMILIES, Family, Json
 from nimbert.checkpoints.sentences import SentenceSettings, read_sentence_settings
-from nimbert.checkpoints.tensors import Tensors, Watch, digest, read_tensors
+from nimbert.checkpoints.tensors import WeightFiles
 from nimbert.checkpoints.vocabulary import lower_case, read_tokenizer
 from nimbert.errors import NimbertError
 from nimbert.models.blocks import Shapes
@@ -37,9 +37,11 @@ class Checkpoint:
     tokenizer_settings: Json
     sentences: SentenceSettings
     settings: Json  # what nimbert.json holds; empty for a model from elsewhere
-    tensors: Tensors  # by the names in the files
-    watch: Watch
-    digest: str  # of the weights
+    files: WeightFiles
+
+    @property
+    def digest(self) -> str:
+        return self.files.digest
 
     @property
     def max_tokens(self) -> int:
@@ -76,7 +78,7 @@ class Checkpoint:
         spellings = (
             f"{path}.{end}" for path in (module, bare, f"bert.{bare}") for end in (kind, _OLD_NAMES[kind])
         )
-        return next((self.tensors[name] for name in spellings if name in self.tensors), None)
+        return next((self.files.tensors[name] for name in spellings if name in self.files.tensors), None)
 
 
 def read_checkpoint(name: str) -> Checkpoint:
@@ -115,7 +117,6 @@ def read_checkpoint(name: str) -> Checkpoint:
         raise NimbertError(
             f"{name} lacks its weights (model.safetensors or pytorch_model.bin, or a shard of them)"
         )
-    tensors = {key: tensor for file in files for key, tensor in read_tensors(file).items()}
     address = str(root.resolve()) if root == Path(name).expanduser() else name
     checkpoint = Checkpoint(
         name,
@@ -127,9 +128,7 @@ def read_checkpoint(name: str) -> Checkpoint:
         tokenizer_settings,
         sentences,
         settings,
-        tensors,
-        Watch(files),
-        digest(files),
+        WeightFiles(files),
     )
     if checkpoint.max_tokens < _FEWEST_TOKENS:
         raise NimbertError(f"{name} has room for only {checkpoint.max_tokens} tokens")

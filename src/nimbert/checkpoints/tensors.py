@@ -1,9 +1,11 @@
 """Weight files to arrays, without torch in this process."""
 
 import json
+import mmap
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -26,38 +28,52 @@ safetensors.torch.save_file(untied, sys.argv[2])
 """
 
 
-def read_tensors(path: Path) -> Tensors:
-    """The file's float tensors. Those of a safetensors file are mapped, and read only when used."""
-    if path.suffix == ".bin":
-        return _views(cache.remember(("converted", digest([path])), lambda: _convert(path)))
-    try:
-        with safetensors.safe_open(path, "np"):  # checks the header against the file
-            return _views(np.asarray(np.memmap(path, mode="r")))
-    except safetensors.SafetensorError as error:
-        raise NimbertError(f"{path} is damaged or cut short: {error}") from error
-
-
-class Watch:
-    """Notices when mapped files are rewritten. A file that is replaced, or deleted, is still ours."""
+class WeightFiles:
+    """The float tensors in some files. Those in safetensors files are mapped, and read only when used."""
 
     def __init__(self, paths: list[Path]) -> None:
-        self._seen = {str(path.resolve()): path.stat() for path in paths}
+        self._seen = {str(path.resolve()): _identity(str(path)) for path in paths}
+        self._maps: list[mmap.mmap] = []
+        self.digest = _digest(paths)  # names the content, whatever its place and date
+        self.tensors = {
+            name: tensor for path in paths for name, tensor in _views(self._content(path)).items()
+        }
+        self.check(replaced_too=True)
 
-    def check(self) -> None:
+    def check(self, *, replaced_too: bool = False) -> None:
+        """Stop if a file has been rewritten. One that is replaced or deleted stays mapped as it was."""
         for path, before in self._seen.items():
-            try:
-                now = os.stat(path)  # noqa: PTH116 (this runs for every request)
-            except OSError:
-                continue
-            if now.st_ino == before.st_ino and (now.st_size, now.st_mtime_ns) != (
-                before.st_size,
-                before.st_mtime_ns,
-            ):
-                raise NimbertError(f"{path} has been rewritten since the model was loaded: load it again")
+            now = _identity(path)
+            if now != before and (replaced_too or now[0] == before[0]):
+                raise NimbertError(f"{path} has changed since the model was loaded: load it again")
+
+    def release_pages(self) -> None:
+        """Once weights are packed, the originals need not count as this process's memory."""
+        if sys.platform != "win32":
+            for mapping in self._maps:
+                mapping.madvise(mmap.MADV_DONTNEED)
+
+    def _content(self, path: Path) -> cache.Bytes:
+        if path.suffix == ".bin":
+            key = ("converted", self.digest, path.name)
+            return cache.remember(key, partial(_convert, path), partial(self.check, replaced_too=True))
+        try:
+            with safetensors.safe_open(path, "np"), path.open("rb") as file:  # the first checks the header
+                self._maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except safetensors.SafetensorError as error:
+            raise NimbertError(f"{path} is damaged or cut short: {error}") from error
+        return np.frombuffer(self._maps[-1], np.uint8)
 
 
-def digest(paths: list[Path]) -> str:
-    """Names the files' content, whatever their place and date."""
+def _identity(path: str) -> tuple[int, int, int]:
+    try:
+        status = os.stat(path)  # noqa: PTH116 (this runs for every request)
+    except OSError:
+        return -1, 0, 0
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _digest(paths: list[Path]) -> str:
     total, block = xxhash.xxh3_128(), memoryview(bytearray(1 << 18))
     for path in paths:
         with path.open("rb", buffering=0) as stream:

@@ -14,6 +14,7 @@ Precision = Literal["auto", "fp32", "int8"]
 # Tighter than the promised 0.999 and 0.5%, to leave room for texts unlike those of the check.
 LEAST_COSINE = 0.9992
 MOST_CHANGED = 0.004
+ARITHMETIC_VERSION = 1  # raise it when int8 is rounded more coarsely anywhere, so that saved checks lapse
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ from nimbert.checkpoints.checkpoint import Checkpoint
 from nimbert.models.blocks import Shapes
 from nimbert.models.encoder import encode, encoder_shapes
 from nimbert.runtime.calibrate import Calibrator
-from nimbert.runtime.calibration import Calibration, Precision
+from nimbert.runtime.calibration import ARITHMETIC_VERSION, Calibration, Precision
 from nimbert.runtime.pipeline import Pipeline
 from nimbert.runtime.samples import builtin_texts
 from nimbert.tasks.task import Task
@@ -31,31 +31,51 @@ class Engine:
         self.checkpoint, self.threads, self.isa = checkpoint, threads, isa.chosen()
         self.precision = "fp32" if precision == "auto" and not self.isa.int8_is_faster else precision
         self.weights = checkpoint.weights(encoder_shapes(checkpoint.config) | head_shapes)
-        self._packer = Packer(self.weights, checkpoint.digest, self.isa)
+        self._packer = Packer(self.weights, checkpoint.digest, self.isa, checkpoint.files.check)
         self._pipelines: dict[Task, Pipeline] = {}
         self._tapped: dict[Collection[str], Program] = {}
 
     def pipeline(self, task: Task) -> Pipeline:
-        self.checkpoint.watch.check()
+        self.checkpoint.files.check()
         # Threads that race here build equal pipelines, and one is kept.
         if task not in self._pipelines:
             int8 = {} if self.precision == "fp32" else self.calibration(task).int8_sites(self.precision)
             self._pipelines[task] = Pipeline(task, self.checkpoint.config, self._packer, int8)
+            self.checkpoint.files.release_pages()
         return self._pipelines[task]
 
     def calibration(self, task: Task) -> Calibration:
-        """The one saved with the model, if it is for these very weights, or else one on built-in texts."""
-        self.checkpoint.watch.check()
-        saved = self.checkpoint.settings.get("calibration", {})
-        if (saved.get("task"), saved.get("weights")) == (task.name, self.checkpoint.digest):
+        """The one saved with the model, if it was made for just this, or else one on built-in texts."""
+        checkpoint = self.checkpoint
+        checkpoint.files.check()
+        saved = checkpoint.settings.get("calibration", {})
+        if saved.get("valid_for") == self.scope(task):
             return Calibration.from_json(saved)
 
         def on_builtin_texts() -> bytes:
             log.info("First use of this model: calibrating int8 and checking it against fp32")
             return json.dumps(self.calibrate(task, *builtin_texts(), source="built-in").to_json()).encode()
 
-        key = ("calibration", self.checkpoint.digest, self.checkpoint.config, task, self.isa)
-        return Calibration.from_json(json.loads(cache.remember(key, on_builtin_texts).tobytes()))
+        key = (
+            "calibration",
+            checkpoint.digest,
+            checkpoint.config,
+            checkpoint.tokenizer_settings,
+            task,
+            self.isa,
+        )
+        return Calibration.from_json(
+            json.loads(cache.remember(key, on_builtin_texts, checkpoint.files.check).tobytes())
+        )
+
+    def scope(self, task: Task) -> dict[str, object]:
+        """What a saved check speaks for."""
+        return {
+            "task": task.name,
+            "weights": self.checkpoint.digest,
+            "arithmetic": ARITHMETIC_VERSION,
+            "integer_attention": self.isa.integer_attention,
+        }
 
     def calibrate(
         self, task: Task, sample: Sequence[Text], held_out: Sequence[Text], source: str
@@ -67,7 +87,7 @@ class Engine:
 
     def tapped(self, windows: Batch, taps: tuple[str, ...]) -> dict[str, Floats]:
         """The encoder's tapped tensors, in fp32."""
-        self.checkpoint.watch.check()
+        self.checkpoint.files.check()
         if taps not in self._tapped:
             config = self.checkpoint.config
             graph = record(lambda ops: encode(ops, config), self.weights, config.max_tokens, taps)

@@ -236,7 +236,7 @@ class Model:
         )
         results = pipeline.stream((encoded for _, encoded in ahead), threads)
         for features, (slab, encoded) in zip(results, behind, strict=True):
-            self.checkpoint.watch.check()
+            self.checkpoint.files.check()
             outputs = pipeline.head(features)
             if not np.isfinite(outputs).all():
                 raise NimbertError(

@@ -26,6 +26,10 @@ class InstructionSet:
         return "fma" in self.features or "neon" in self.features
 
     @property
+    def integer_attention(self) -> bool:
+        return self.word_dot is not None
+
+    @property
     def int8_is_faster(self) -> bool:
         return bool(self.byte_dot or self.word_dot)
 

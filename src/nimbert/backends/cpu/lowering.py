@@ -44,7 +44,8 @@ class Lowering:
         self.steps: list[Step] = []
         self.buffers: list[Buffer] = []
         self.places: dict[Node, Buffer] = {}
-        self._graph, self._packer, self._precise = graph, packer, not int8
+        self._graph, self._packer = graph, packer
+        self._rough = {linear for site in int8 for linear in graph.sites[site]}
         self._free: dict[tuple[type, int], list[Buffer]] = defaultdict(list)
         self._scratch: dict[int, Buffer] = {}
         self._sites = {
@@ -153,7 +154,8 @@ class Lowering:
     def _attention(self, node: Node) -> None:
         q, k, v, *shown = (self.places[source] for source in node.sources)
         heads, scale = node.options["heads"], node.options["scale"]
-        kernel = Attention(heads, node.width // heads, scale, self._graph.longest, self._precise, bool(shown))
+        precise = node.sources[1] not in self._rough  # so that it falls back to fp32 with its keys
+        kernel = Attention(heads, node.width // heads, scale, self._graph.longest, precise, bool(shown))
         key_bounds, scratch = self.bounds[node.sources[1].rows], self._scratch_of(kernel.scratch)
         self._call(kernel, node, key_bounds, q, k, v, scratch, self._place(node), *shown)
 

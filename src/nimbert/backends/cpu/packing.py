@@ -1,7 +1,7 @@
 """Weights in the order that the linear kernel reads them, as floats or as int8."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -45,10 +45,15 @@ class Conditioning:
 
 
 class Packer:
-    """Packs one model's layers. Programs that use the same layer share one copy."""
+    """Packs one model's layers. Programs that use the same layer share one copy.
 
-    def __init__(self, weights: Weights, digest: str, isa: InstructionSet) -> None:
-        self.weights, self.digest, self.isa = weights, digest, isa
+    `verify` raises if the weights no longer match `digest`, and so must not be cached under it.
+    """
+
+    def __init__(
+        self, weights: Weights, digest: str, isa: InstructionSet, verify: Callable[[], None] = lambda: None
+    ) -> None:
+        self.weights, self.digest, self.isa, self._verify = weights, digest, isa, verify
         self._in_use: WeakValueDictionary[object, Bytes] = WeakValueDictionary()
 
     def panels(self, name: str, conditioning: Conditioning | None) -> Bytes:
@@ -59,7 +64,7 @@ class Packer:
             if conditioning is None:
                 panels = self._arrange(weight, 1, bias=bias)
             else:
-                panels = cache.remember(key, lambda: self._quantize(weight, bias, conditioning))
+                panels = cache.remember(key, lambda: self._quantize(weight, bias, conditioning), self._verify)
             self._in_use[key] = panels
         return panels
 

@@ -33,7 +33,10 @@ class Program:
         self._isa = packer.isa
         self._lowering = Lowering(graph, packer, int8)
         self._replay = jit.SIGNATURE(jit.address_of(Replay(), packer.isa))
-        self._idle = deque([Workspace(self._lowering, self._isa, CHUNK_ROWS + graph.longest)])
+        self._idle = deque[Workspace](
+            maxlen=threads.available() + 2
+        )  # a burst of callers leaves no more behind
+        self._idle.append(self._workspace(0))
         self._attends = any(node.operation == "attention" for node in graph.nodes)
         self._worth_sharing = sum(map(graph.products, graph.sites)) > _WORTH_SHARING
 

@@ -9,26 +9,34 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
+from itertools import product
+from pathlib import Path, PurePosixPath
 from queue import SimpleQueue
 from typing import TypeVar
 
 from nimbert.errors import whole_number
 
 _Item = TypeVar("_Item")
-_CGROUP = Path("/sys/fs/cgroup")
+_QUOTA_FILES = {"sys/fs/cgroup": ["cpu.max"], "sys/fs/cgroup/cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
 
 
 def thread_count(asked: int | None) -> int:
     return available() if asked is None else whole_number("threads", asked)
 
 
-def available(cgroup: Path = _CGROUP) -> int:
+def available(root: Path = Path("/")) -> int:
     """The cores that this process may use: its affinity, or its container's quota if that is less."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+    groups = {PurePosixPath("/")}
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                groups |= {PurePosixPath(group), *PurePosixPath(group).parents}
+    for (mount, files), path in product(_QUOTA_FILES.items(), groups):
         with suppress(OSError, ValueError):  # no such version of cgroups, or a quota of "max"
-            quota, period = map(int, " ".join((cgroup / file).read_text() for file in files).split())
+            folder = root / mount / path.relative_to("/")
+            quota, period = map(int, " ".join((folder / file).read_text() for file in files).split())
             if quota > 0:
                 cores = min(cores, math.ceil(quota / period))
     return cores
@@ -67,15 +75,18 @@ class SharedWork:
     """Pieces of work that helpers may start on while the caller is still busy with other things."""
 
     def __init__(self, pieces: Sequence[Callable[[], object]]) -> None:
-        self._waiting, self._count = deque(pieces), len(pieces)
+        self._pieces, self._waiting, self._process = pieces, deque(pieces), os.getpid()
         self._outcomes: SimpleQueue[Exception | None] = SimpleQueue()
 
     def offer(self, threads: int) -> None:
-        start(self._work, min(threads - 1, self._count), threads)
+        start(self._work, min(threads - 1, len(self._pieces)), threads)
 
     def finish(self) -> None:
+        if self._process != os.getpid():  # a fork lost the helpers, and what they had taken
+            SharedWork(self._pieces).finish()
+            return
         self._work()
-        for _ in range(self._count):
+        for _ in self._pieces:
             if error := self._outcomes.get():
                 raise error
 

@@ -94,7 +94,7 @@ class Attention:
                 floats = Head(
                     q + corner, k + key_corner, v + key_corner, queries, keys, self.head_width, self._stride
                 )
-                if self.precise or not target().word_dot:
+                if self.precise or not target().integer_attention:
                     operands = in_place(floats)
                 else:
                     operands = rounded(floats, inverses + self._block_words, self.longest)
