@@ -25,7 +25,7 @@ def run(*arguments: object, **environment: str) -> tuple[float, float]:
     process = psutil.Popen([sys.executable, *map(str, arguments)], env=os.environ | environment, **quiet)
     while process.poll() is None:
         most = max(most, process.memory_info().rss)
-        time.sleep(0.005 if time.perf_counter() - started < 2 else 0.1)
+        time.sleep(0.01)
     assert process.returncode == 0, arguments
     return time.perf_counter() - started, most / 1e6
 
@@ -41,8 +41,8 @@ def starting() -> None:
     print(f"- {theirs / ours:.1f}x; target 6x")
     with tempfile.TemporaryDirectory() as cache:
         script = f"import nimbert; nimbert.load({BERT!r}).embed(['hello ' * 500] * 8)"
-        (first, _), (later, memory) = (run("-c", script, NIMBERT_CACHE=cache) for _ in range(2))
-    print(f"BERT-base, 8 texts of 500 tokens: first use {first:.1f} s; target 20 s")
+        (first, first_memory), (later, memory) = (run("-c", script, NIMBERT_CACHE=cache) for _ in range(2))
+    print(f"BERT-base, 8 texts of 500 tokens: first use {first:.1f} s, in {first_memory:.0f} MB; target 20 s")
     print(f"- later {later:.1f} s, in {memory:.0f} MB; target 400 MB")
 
 

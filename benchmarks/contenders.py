@@ -48,6 +48,10 @@ def batched(workload: Workload, forward: Forward, layout: Layout, batch_size: in
     spread = ThreadPoolExecutor(layout.streams).map if layout.streams > 1 else map
 
     def run(texts: list[str]) -> list[np.ndarray]:
+        if workload.articles:  # as nimbert does, skip what truncation would throw away
+            texts = [
+                text[: 6 * workload.limit] + text[6 * workload.limit :].partition(" ")[0] for text in texts
+            ]
         ids = [encoding.ids for encoding in tokenizer.encode_batch_fast(texts)]
         order = sorted(range(len(ids)), key=lambda i: -len(ids[i]))
         results: list[Any] = [None] * len(ids)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import nimbert
-from benchmarks import peak, worker
+from benchmarks import worker
 from benchmarks.contenders import OURS, PEERS, ours
 from benchmarks.workloads import WORKLOADS, Workload
 
@@ -107,7 +107,7 @@ def bulk(workload: Workload, names: list[str], peaks: dict[str, float]) -> None:
         for rival in ("transformers", "openvino-weights"):
             _verdict("auto", seconds, "nimbert", [rival], TARGETS[rival])
     floats = [name for name in PEERS if PEERS[name].precision == "fp32"]
-    _verdict("fp32 (or 85% of the peak)", seconds, "nimbert-fp32", floats, TARGETS["fp32"])
+    _verdict("fp32, unless it reaches 85% of the peak", seconds, "nimbert-fp32", floats, TARGETS["fp32"])
     rivals = [name for name in names if name in PEERS and PEERS[name].precision == "int8"]
     if exact is not None and rivals:
         lowest = min(["nimbert", *rivals], key=lambda name: np.linalg.norm(outputs[name] - exact))
@@ -119,9 +119,7 @@ def bulk(workload: Workload, names: list[str], peaks: dict[str, float]) -> None:
 
 
 def single(workload: Workload, names: list[str]) -> None:
-    names = [
-        name for name in names if name == "nimbert" or (name in PEERS and PEERS[name].precision != "fp32")
-    ]
+    names = [name for name in names if name != "nimbert-fp32"]
     with _started(workload, names, single=True) as (processes, settings):
         _ask(processes, worker.time_each, 100, 0)
         busy = _in_turn(processes, worker.time_each, 100, 0)
@@ -145,6 +143,8 @@ def main() -> None:
     os.environ.update(
         CI="true", NNCF_CI="1", HF_HUB_DISABLE_PROGRESS_BARS="1", TRANSFORMERS_VERBOSITY="error"
     )  # no telemetry, no bars
+
+    from benchmarks import peak  # not at the top, or every peer's process would carry LLVM
 
     peaks = {name: peak.multiplications_per_second(int8=name == "nimbert") for name in OURS}
     machine = nimbert.info()

@@ -22,7 +22,11 @@ def tune(workload: Workload, name: str, *, single: bool) -> None:
     if name in OURS or saved.exists():
         return
     peer, cores, texts = PEERS[name], available(), workload.texts("dev")
-    shapes = {(1, cores), (1, 1)} if single else {(1, cores), (cores, 1)}
+    shapes = {
+        (1 if single else cores // threads, threads)
+        for threads in range(1, cores + 1)
+        if cores % threads == 0
+    }
     sizes = [1] if single else [1, 2, 4] if workload.articles else [8, 16, 32, 64]
     texts = sorted(texts, key=len)[len(texts) // 3 :]  # as alike in length as a sorted batch of many
     trials = {}
