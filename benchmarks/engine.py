@@ -69,14 +69,17 @@ def _in_turn(processes: Processes, function: Callable[..., float], *arguments: A
     return {name: statistics.median(times[name] for times in rounds) for name in processes}
 
 
-def _size(workload: Workload) -> tuple[int, int]:
-    """The tokens, and the multiplications that our linear layers make for them."""
+def _size(workload: Workload) -> tuple[int, dict[str, int]]:
+    """The tokens, and our multiplications in each precision. Those of attention count only in fp32."""
     model = nimbert.load(workload.model, precision="fp32")
     texts, config = workload.texts("test"), model.checkpoint.config
-    tokens = model.checkpoint.tokenizer.encode(texts, workload.limit, "truncate").windows.rows
+    windows = model.checkpoint.tokenizer.encode(texts, workload.limit, "truncate").windows
+    tokens, whole_layers = windows.rows, config.layers - (workload.output == "logits")
     per_layer = config.width * (4 * config.width + 2 * config.feed_forward)
     skipped = (tokens - len(texts)) * (per_layer - 2 * config.width**2) if workload.output == "logits" else 0
-    return tokens, tokens * config.layers * per_layer - skipped
+    linear = tokens * config.layers * per_layer - skipped
+    attention = 2 * config.width * whole_layers * int((windows.lengths**2).sum())
+    return tokens, {"nimbert": linear, "nimbert-fp32": linear + attention}
 
 
 def _verdict(what: str, seconds: dict[str, float], own: str, rivals: list[str], target: float) -> None:
@@ -113,9 +116,7 @@ def bulk(workload: Workload, names: list[str], peaks: dict[str, float]) -> None:
         lowest = min(["nimbert", *rivals], key=lambda name: np.linalg.norm(outputs[name] - exact))
         print(f"- the int8 engine with the least error is {lowest}")
     for name in filter(seconds.__contains__, OURS):
-        print(
-            f"- {name}: its linear layers use {multiplications / seconds[name] / peaks[name]:.0%} of the peak"
-        )
+        print(f"- {name}: runs at {multiplications[name] / seconds[name] / peaks[name]:.0%} of the peak")
 
 
 def single(workload: Workload, names: list[str]) -> None:

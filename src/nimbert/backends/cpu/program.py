@@ -10,10 +10,10 @@ import numpy as np
 
 from nimbert.backends.cpu import jit, threads
 from nimbert.backends.cpu.graph import Graph
-from nimbert.backends.cpu.kernels.replay import STATE_WORDS, Replay
+from nimbert.backends.cpu.kernels.replay import LARGEST_TEAM, STATE_WORDS, Replay
 from nimbert.backends.cpu.lowering import Lowering
 from nimbert.backends.cpu.packing import Conditioning, Packer
-from nimbert.backends.cpu.workspace import LARGEST_TEAM, Workspace
+from nimbert.backends.cpu.workspace import Workspace
 from nimbert.backends.ops import Floats
 from nimbert.memory import round_up
 from nimbert.text.batch import Batch
@@ -87,7 +87,7 @@ class Program:
             rows = batch.arrays[name][start:stop].reshape(stop - start, -1)
             space.arrays[self._lowering.places[node]][: stop - start, : node.width or 1] = rows
 
-        # The state is new each time, so a helper that comes too late finds no tickets and leaves.
+        # The state is new each time, so a helper that comes too late finds nothing to claim and leaves.
         state, team = _State(space.steps_address, threads.yield_address()), min(thread_count, LARGEST_TEAM)
 
         def replay(_kept_alive: Workspace = space) -> None:  # for a helper, should Ctrl-C stop the caller

@@ -8,11 +8,9 @@ from numpy.typing import NDArray
 from nimbert.backends.cpu import jit
 from nimbert.backends.cpu.isa import InstructionSet
 from nimbert.backends.cpu.kernels.layout import SPARE_ROWS
-from nimbert.backends.cpu.kernels.replay import STEP_WORDS
+from nimbert.backends.cpu.kernels.replay import LARGEST_TEAM, STEP_WORDS
 from nimbert.backends.cpu.lowering import Argument, Buffer, Lowering
 from nimbert.memory import CACHE_LINE, aligned_zeros, round_up
-
-LARGEST_TEAM = 8  # threads on one chunk; more would only wait for each other
 
 
 class Workspace:

@@ -15,39 +15,55 @@ from nimbert.backends.cpu.codegen import (
     builder,
     call,
     constant,
+    loop,
     repeat,
     target,
     when,
 )
 
 STEP_WORDS = 16  # a kernel's address, then its arguments
-# Places in a run's state, in int64. The two counters have a cache line each.
-STEPS, YIELD, TICKETS, FINISHED, STATE_WORDS = 0, 1, 8, 16, 24
+LARGEST_TEAM = 8  # threads on one chunk; more would only wait for each other
+# A run's state, in int64: the addresses of the steps and of a way to yield, then counters, a cache line each.
+_LINE = 8
+_ARRIVED, _FINISHED, _CLAIMS = _LINE, 2 * _LINE, 3 * _LINE
+STATE_WORDS = _CLAIMS + LARGEST_TEAM * _LINE
 _SPINS_BEFORE_YIELDING = 200
 
 
 @dataclass(frozen=True)
 class Replay:
-    """Each step is cut into `parts`, and threads draw tickets for them in order.
+    """Each step is cut into `parts`, and starts when the step before it has finished.
 
-    A part starts when the step before it has finished. Nobody waits for a thread that has not drawn
-    a ticket, so a helper may come late or never, and the result is the same.
+    A thread claims its own part, whose data is in its cache from the steps before, and then any that
+    is still unclaimed. So a helper may come late or never, and the result is the same.
     """
 
     def emit(self, state: Pointer, step_count: Value, parts: Value) -> None:
         steps, give_way = state.addresses(I64, I64)
-        with repeat() as leave_unless:
-            ticket = _increment(state + TICKETS)
-            leave_unless(ticket < step_count * parts)
-            index = ticket // parts
-            _wait_for(state + FINISHED, index * parts, give_way)
+        own = _increment(state + _ARRIVED)
+        for index in loop(0, step_count):
             step = steps + index * STEP_WORDS
-            (kernel,) = step.addresses(I64)
-            _call_address(
-                kernel, [(step + 1).code, (ticket - index * parts).code, parts.code], [ADDRESS, I64, I64]
-            )
-            _increment(state + FINISHED)
-        _wait_for(state + FINISHED, step_count * parts, give_way)
+            for turn in loop(own, own + parts):
+                part = turn - turn // parts * parts
+                claimed = state + (_CLAIMS + part * _LINE)  # how many steps this part has been claimed for
+                with when(_read(claimed) < index + 1), when(_advance(claimed, index)):
+                    (kernel,) = step.addresses(I64)
+                    _call_address(kernel, [(step + 1).code, part.code, parts.code], [ADDRESS, I64, I64])
+                    _increment(state + _FINISHED)
+            _wait_for(state + _FINISHED, (index + 1) * parts, give_way)
+
+
+def _read(counter: Pointer) -> Value:
+    return Value(builder().load_atomic(counter.code, "acquire", 8, typ=I64))
+
+
+def _advance(counter: Pointer, count: Value) -> Value:
+    """Whether this thread was the one to take the counter from `count` to the next."""
+    return Value(
+        builder().extract_value(
+            builder().cmpxchg(counter.code, count.code, (count + 1).code, "acq_rel", "acquire"), 1
+        )
+    )
 
 
 def _increment(counter: Pointer) -> Value:
@@ -57,7 +73,7 @@ def _increment(counter: Pointer) -> Value:
 def _wait_for(counter: Pointer, count: Value, give_way: Pointer) -> None:
     spins = Variable(constant(0, I64))
     with repeat() as leave_unless:
-        leave_unless(Value(builder().load_atomic(counter.code, "acquire", 8, typ=I64)) < count)
+        leave_unless(_read(counter) < count)
         if target().machine == "x86_64":
             call("llvm.x86.sse2.pause", VOID)
         elif target().machine == "aarch64":
