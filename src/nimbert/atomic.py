@@ -34,23 +34,31 @@ def new_file(path: Path) -> Iterator[Path]:
     draft = _sibling(path)
     try:
         yield draft
-        _flush(draft)
+        flush(draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 
 
 @contextmanager
-def new_folder(path: Path) -> Iterator[Path]:
-    """Yield an empty draft folder, which replaces `path` if the block succeeds."""
-    path = path.resolve()
-    draft, retired = _sibling(path), _sibling(path)
+def draft_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty hidden folder beside `path`, which is removed unless it is published."""
+    draft = _sibling(path.resolve())
     draft.mkdir(parents=True)
     try:
         yield draft
-        for file in draft.rglob("*"):
-            if file.is_file():
-                _flush(file)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def publish(draft: Path, path: Path) -> None:
+    """Put a finished folder in the place of `path`."""
+    path = path.resolve()
+    retired = _sibling(path)
+    for file in draft.rglob("*"):
+        if file.is_file():
+            flush(file)
+    try:
         # No portable call swaps two folders, so the old one steps aside until the new one is in place.
         if path.exists():
             path.rename(retired)
@@ -58,14 +66,22 @@ def new_folder(path: Path) -> Iterator[Path]:
     finally:
         if retired.exists() and not path.exists():
             retired.rename(path)
-        shutil.rmtree(draft, ignore_errors=True)
         shutil.rmtree(retired, ignore_errors=True)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Clear away what killed processes left, in a folder that no other is writing to."""
+    for draft in folder.glob(".*.partial"):
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        else:
+            draft.unlink()
 
 
 def _sibling(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
 
 
-def _flush(file: Path) -> None:
+def flush(file: Path) -> None:
     with file.open("r+b") as stream:
         os.fsync(stream.fileno())

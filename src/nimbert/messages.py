@@ -2,6 +2,8 @@
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class _UnlessConfigured(logging.Handler):
@@ -16,3 +18,14 @@ def show_by_default() -> None:
     log = logging.getLogger("nimbert")
     log.addHandler(_UnlessConfigured())
     log.setLevel(log.level or logging.INFO)
+
+
+@contextmanager
+def silenced(silent: bool) -> Iterator[None]:
+    log = logging.getLogger("nimbert")
+    before = log.disabled
+    log.disabled = before or silent
+    try:
+        yield
+    finally:
+        log.disabled = before

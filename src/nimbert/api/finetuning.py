@@ -3,51 +3,33 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from itertools import count
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
-from nimbert import atomic
+import xxhash
+
+from nimbert import atomic, messages
+from nimbert.api import saving
 from nimbert.api.columns import Column, asked_columns, text_of
+from nimbert.api.judging import check_min_precision
+from nimbert.api.labelled import Labelled, read_labelled
 from nimbert.api.loading import Name, load
-from nimbert.backends.cpu.threads import thread_count
-from nimbert.checkpoints.checkpoint import (
-    SAVED_FILES,
-    SETTINGS_FILE,
-    read_checkpoint,
-    write_checkpoint,
-    write_settings,
-)
+from nimbert.backends.cpu.threads import available, thread_count
+from nimbert.checkpoints.checkpoint import REPORT_FILE, Checkpoint, read_checkpoint, write_checkpoint
 from nimbert.checkpoints.vocabulary import lower_case_if_capitals_are_unknown
-from nimbert.data import (
-    Columns,
-    Example,
-    Source,
-    match_labels,
-    read_examples,
-    report_shared,
-    split_dev,
-    tidy_labels,
-)
-from nimbert.errors import NimbertError, check_choice, require
-from nimbert.runtime.engine import Engine
+from nimbert.data import Source
+from nimbert.errors import NimbertError, check_choice, require, whole_number
+from nimbert.runtime.calibration import Precision
+from nimbert.runtime.devices import Device, choose_device
 from nimbert.runtime.model import Model
-from nimbert.runtime.samples import own_texts
 from nimbert.tasks.classify import Classify
 from nimbert.text import language
 from nimbert.text.windows import Long, describe_long
-from nimbert.training.recipe import DEFAULT_MODELS, Choices, dev_rows
+from nimbert.training.hardware import Hardware, choose_precision
+from nimbert.training.launch import Launch
+from nimbert.training.recipe import DEFAULT_MODELS, Choices, plan
 
 log = logging.getLogger("nimbert")
-
-
-@dataclass(frozen=True)
-class _Data:
-    columns: Columns
-    labels: tuple[str, ...]
-    train: list[Example]
-    dev: list[Example]
-    targets: list[int]  # of train, then of dev
 
 
 def finetune(
@@ -66,30 +48,65 @@ def finetune(
     batch_size: int | None = None,
     lr: float | None = None,
     dropout: float | None = None,
+    patience: int | None = None,
     seed: int = 0,
     balance: bool = False,
     freeze: bool = False,
+    min_precision: float | None = None,
     long: Long = "window",
+    precision: Precision = "auto",
+    device: Device = "auto",
     threads: int | None = None,
+    save_every: int = 120,
+    restart: bool = False,
     overwrite: bool = False,
 ) -> Model:
-    """Train a classifier on labelled texts or pairs, save it in the folder `out`, and return it."""
+    """Train a classifier on labelled texts or pairs, save it in the folder `out`, and return it.
+
+    If an earlier call with the same data and settings was stopped, this one resumes it.
+    """
     check_choice("task", task, [Classify.name])
     check_choice("long", long, get_args(Long))
+    check_choice("precision", precision, get_args(Precision))
+    check_min_precision(min_precision)
     choices = Choices(
         epochs=epochs,
         batch_size=batch_size,
         lr=lr,
         dropout=dropout,
+        patience=patience,
         seed=seed,
         balance=balance,
         freeze=freeze,
     )
-    cores, folder = thread_count(threads), Path(out).expanduser()
-    _check_folder(folder, overwrite)
-    require("torch", extra="train", purpose="fine-tuning")
-    data = _read(train, dev, asked_columns(text, pair, label, group), sheet, choices.seed)
+    launch, seconds = Launch.current(), whole_number("save_every", save_every, least=0)
+    cores = max(1, available() // launch.on_this_machine) if threads is None else thread_count(threads)
+    output = _Output(Path(out).expanduser(), overwrite, restart, seconds, min_precision)
+    saving.check_folder(output.folder, overwrite)
+    for module in ("torch", "tensorboardX", "jinja2"):
+        require(module, extra="train", purpose="fine-tuning")
+    place = choose_device(device, precision)
 
+    with messages.silenced(not launch.leads):
+        data = read_labelled(train, dev, asked_columns(text, pair, label, group), sheet, choices.seed)
+        if min_precision and not data.dev:
+            raise NimbertError("--min-precision needs dev rows, and there are too few rows to hold any out")
+        base = _open_base(model, data)
+        hardware = Hardware(place, choose_precision(precision, place, base, freeze=choices.freeze), cores)
+        folder = _train_and_save(base, data, long, choices, hardware, launch, output)
+    return load(folder, threads=threads, device=place)
+
+
+@dataclass(frozen=True)
+class _Output:
+    folder: Path
+    overwrite: bool
+    restart: bool
+    save_every: int
+    min_precision: float | None
+
+
+def _open_base(model: Name | None, data: Labelled) -> Checkpoint:
     if model is None:
         spoken = language.detect([example.text for example in data.train])
         model = DEFAULT_MODELS[spoken]
@@ -97,77 +114,67 @@ def finetune(
     base = read_checkpoint(str(model))
     if lower_case_if_capitals_are_unknown(base.tokenizer.backend, base.tokenizer_settings):
         log.info("Its vocabulary has no capitals, so texts will be lower-cased")
-    texts = base.tokenizer.encode(
-        [text_of(example) for example in data.train + data.dev], base.max_tokens, long
+    return base
+
+
+def _train_and_save(
+    base: Checkpoint,
+    data: Labelled,
+    long: Long,
+    choices: Choices,
+    hardware: Hardware,
+    launch: Launch,
+    output: _Output,
+) -> Path:
+    from nimbert.training.finetune import Tuning
+    from nimbert.training.processes import Processes
+    from nimbert.training.run import Run
+
+    task, folder, number = Classify(data.labels), output.folder, 1
+    recipe = plan(choices, base.config, rows=len(data.train), classes=len(data.labels))
+    settings = {name: getattr(recipe, name, value) for name, value in asdict(choices).items()}
+    settings |= {"long": long, "precision": hardware.precision}
+    processes = Processes(launch, hardware.device)
+    run = Run(
+        folder,
+        processes,
+        contents=data.digests | {"the model to start from": _digest(base)},
+        settings={f"--{name.replace('_', '-')}": value for name, value in settings.items()},
+        machine=hardware.describe(processes.count),
+        save_every=output.save_every,
     )
-    if texts.long:
-        log.warning(describe_long(texts.long, base.max_tokens, long))
-
-    from nimbert.training.finetune import finetune as tune
-
-    classify = Classify(data.labels)
-    tuned = tune(base, classify, texts, data.targets, len(data.dev), choices, cores)
-    held_out = {} if dev is not None else {"dev_rows": [example.row for example in data.dev]}
-    settings: dict[str, Any] = {
-        "task": classify.name,
-        "pairs": data.columns.pair is not None,
-        "long": long,
-        "columns": asdict(data.columns),
-        "training": tuned.record | held_out,
-    }
-    folder = _still_free(folder, overwrite)
-    with atomic.new_folder(folder) as draft:
-        write_checkpoint(draft, base, tuned.weights, classify.hub_config(base))
-        write_settings(draft, settings)
-
-    # The model is whole without this step, so an interruption here loses no training.
-    log.info("Saved %s. Calibrating int8 and checking it against fp32", folder)
-    write_settings(folder, settings | {"calibration": _calibrate(folder, classify, data, cores)})
-    return load(folder, threads=threads)
-
-
-def _read(train: Source, dev: Source | None, asked: Columns, sheet: str | None, seed: int) -> _Data:
-    table = read_examples(train, asked, labelled=True, sheet=sheet)
-    examples = list(table)
-    labels, targets = tidy_labels(examples, table.name)
-    if dev is None:
-        kept, held = split_dev(examples, targets, dev_rows=dev_rows(len(examples)), seed=seed)
-        sides = [[examples[i] for i in side] for side in (kept, held)]
-        return _Data(table.columns, tuple(labels), sides[0], sides[1], [targets[i] for i in kept + held])
-    pairs = table.columns.pair is not None
-    other = read_examples(dev, labelled=True, remembered=table.columns, pairs=pairs, known_labels=labels)
-    checks = list(other)
-    report_shared(examples, checks, other.name)
-    return _Data(
-        table.columns, tuple(labels), examples, checks, targets + match_labels(checks, labels, other.name)
-    )
-
-
-def _check_folder(folder: Path, overwrite: bool) -> None:
-    """Saving replaces the whole folder, so it must hold nothing but a model that we saved."""
-    atomic.check_destination(folder, overwrite=overwrite, folder=True)
-    if folder.resolve() == Path.cwd():
-        raise NimbertError("the model needs a folder of its own, not the working folder")
-    present = {path.name for path in folder.iterdir()} - {".DS_Store"} if folder.exists() else set()
-    if foreign := sorted(present - set(SAVED_FILES) if SETTINGS_FILE in present else present):
-        raise NimbertError(
-            f"{folder} holds {foreign[0]}, which nimbert did not save: move it, or choose another name"
+    with run.held(restart=output.restart) as resumed:
+        texts = base.tokenizer.encode(list(map(text_of, data.train + data.dev)), base.max_tokens, long)
+        if texts.long:
+            log.warning(describe_long(texts.long, base.max_tokens, long))
+        log.info(
+            f"Training in {hardware.precision} on {len(data.train):,} rows for {recipe.epochs} epochs, in batches "
+            f"of {recipe.batch_size} at learning rate {recipe.lr:.2g}; {len(data.dev):,} rows choose the best epoch"
         )
-
-
-def _still_free(folder: Path, overwrite: bool) -> Path:
-    """Something may have taken the name during training. Neither it nor the new model may be lost."""
-    try:
-        _check_folder(folder, overwrite)
-    except NimbertError as error:
-        others = (Path(f"{folder.resolve()}-{number}") for number in count(2))
-        folder = next(other for other in others if not other.exists())
-        log.warning("Saving to %s instead, because %s", folder, error)
+        tuning = Tuning(base, task, texts, data.targets, len(data.dev), choices, recipe, hardware)
+        tuned = tuning.train(processes, run, resumed)
+        if launch.leads:
+            with run.writing(), atomic.draft_folder(run.folder / folder.resolve().name) as draft:
+                write_checkpoint(draft, base, tuned.weights, task.hub_config(base))
+                tuned.weights.clear()  # calibrating needs the room
+                run.copy_events(draft)
+                saved = {"task": task.name, "long": long, "training": tuned.record}
+                name = folder.resolve().name
+                saving.complete(
+                    draft, name, saved, data, tuned.history, output.min_precision, hardware.threads
+                )
+                number = saving.free_number(folder, output.overwrite)
+                atomic.publish(draft, saving.numbered(folder, number))
+    folder = saving.numbered(folder, processes.leaders(number))
+    log.info("Saved %s. Its curves and mistakes are in %s", folder, folder / REPORT_FILE)
     return folder
 
 
-def _calibrate(folder: Path, task: Classify, data: _Data, threads: int) -> dict[str, Any]:
-    saved = read_checkpoint(str(folder))
-    sample, held_out = own_texts(list(map(text_of, data.train)), list(map(text_of, data.dev)))
-    engine = Engine(saved, task.head_shapes(saved.config), "auto", threads)
-    return {"valid_for": engine.scope(task), **engine.calibrate(task, sample, held_out, "own").to_json()}
+def _digest(base: Checkpoint) -> str:
+    parts = (
+        base.digest,
+        sorted(base.hub_config.items()),
+        base.max_tokens,
+        base.tokenizer.backend.get_vocab_size(),
+    )
+    return xxhash.xxh3_128_hexdigest(ascii(parts).encode())

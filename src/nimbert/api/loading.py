@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from nimbert import cache
 from nimbert.backends.cpu import isa
 from nimbert.backends.cpu.threads import thread_count
-from nimbert.errors import check_choice
 from nimbert.runtime.calibration import Precision
+from nimbert.runtime.devices import Device
 from nimbert.runtime.model import Model, ModelInfo
 from nimbert.version import __version__
 
@@ -26,23 +26,30 @@ class Info:
 
 
 def load(
-    model: Name, *, precision: Precision = "auto", threads: int | None = None, device: str = "cpu"
+    model: Name, *, precision: Precision = "auto", threads: int | None = None, device: Device = "auto"
 ) -> Model:
     """Open a folder or a hub model.
 
     Under "auto", int8 is used wherever it has been checked against fp32 for this very model.
     """
-    check_choice("device", device, ["cpu"])
-    return Model(os.fspath(model), precision=precision, threads=threads)
+    return Model(os.fspath(model), precision=precision, threads=threads, device=device)
 
 
-def opened(model: Name | Model, precision: Precision, threads: int | None) -> Model:
-    """A model that is already loaded keeps its own precision and threads."""
-    return model if isinstance(model, Model) else load(model, precision=precision, threads=threads)
+def opened(model: Name | Model, precision: Precision, threads: int | None, device: Device) -> Model:
+    """A model that is already loaded keeps its own precision, threads and device."""
+    return (
+        model
+        if isinstance(model, Model)
+        else load(model, precision=precision, threads=threads, device=device)
+    )
 
 
 def info(
-    model: Name | Model | None = None, *, precision: Precision = "auto", threads: int | None = None
+    model: Name | Model | None = None,
+    *,
+    precision: Precision = "auto",
+    threads: int | None = None,
+    device: Device = "auto",
 ) -> Info:
     """This installation and, if one is given, a model with the figures of its int8 check."""
     return Info(
@@ -51,5 +58,5 @@ def info(
         threads=thread_count(threads),
         can_train=find_spec("torch") is not None,
         cache=str(cache.folder().parent),
-        model=None if model is None else opened(model, precision, threads).info(),
+        model=None if model is None else opened(model, precision, threads, device).info(),
     )

@@ -9,12 +9,15 @@ import numpy as np
 
 from nimbert import atomic
 from nimbert.api.columns import Column, asked_columns, text_of
+from nimbert.api.judging import Answers, check_min_precision, save_threshold
 from nimbert.api.loading import Name, opened
 from nimbert.backends.ops import Floats
+from nimbert.checkpoints.checkpoint import SETTINGS_FILE
 from nimbert.data import Columns, Examples, Source, match_labels, read_examples, write_rows
 from nimbert.errors import NimbertError, check_choice
-from nimbert.metrics.classification import Evaluation, evaluate_labels
+from nimbert.metrics.classification import Evaluation
 from nimbert.runtime.calibration import Precision
+from nimbert.runtime.devices import Device
 from nimbert.runtime.model import Model
 from nimbert.text.windows import Long
 
@@ -29,18 +32,30 @@ def evaluate(
     pair: Column | None = None,
     label: Column | None = None,
     sheet: str | None = None,
+    min_precision: float | None = None,
     long: Long | None = None,
     precision: Precision = "auto",
+    device: Device = "auto",
     threads: int | None = None,
 ) -> Evaluation:
-    """Score a classifier on labelled rows. Labels are matched by name."""
-    model = opened(model, precision, threads)
+    """Score a classifier on labelled rows. Labels are matched by name.
+
+    `min_precision` saves, in the model's folder, the score below which its results are marked unsure.
+    """
+    check_min_precision(min_precision)
+    model = opened(model, precision, threads, device)
+    if min_precision is not None:
+        if not Path(model.checkpoint.address).is_absolute():
+            raise NimbertError(
+                f"--min-precision is saved in a model's folder, and {model.checkpoint.name} is on the hub"
+            )
+        atomic.check_destination(Path(model.checkpoint.address, SETTINGS_FILE), overwrite=True)
     table = _read(model, data, asked_columns(text, pair, label), sheet, labelled=True)
     examples = list(table)
-    truth = match_labels(examples, model.labels, table.name)
-    numbers = {name: number for number, name in enumerate(model.labels)}
-    predicted = [numbers[result.label] for result in model.predict_stream(map(text_of, examples), long=long)]
-    return evaluate_labels(truth, predicted, model.labels)
+    answers = Answers.of(model, examples, match_labels(examples, model.labels, table.name), long)
+    if min_precision is not None:
+        save_threshold(model, answers, min_precision)
+    return answers.evaluation(model.unsure_below)
 
 
 def predict(
@@ -54,6 +69,7 @@ def predict(
     all_scores: bool = False,
     long: Long | None = None,
     precision: Precision = "auto",
+    device: Device = "auto",
     threads: int | None = None,
     overwrite: bool = False,
 ) -> list[Row] | None:
@@ -61,9 +77,11 @@ def predict(
 
     They are returned, or else streamed to `out`: a file, or "-" for JSON Lines on standard output.
     """
-    model = opened(model, precision, threads)
+    model = opened(model, precision, threads, device)
     table = _read(model, data, asked_columns(text, pair), sheet, labelled=False)
-    fields = ("label", "score", "scores") if all_scores else ("label", "score")
+    fields = (
+        ["label", "score"] + ["unsure"] * (model.unsure_below is not None) + ["scores"] * bool(all_scores)
+    )
 
     def rows() -> Iterator[Row]:
         ahead, behind = tee(table)
@@ -91,6 +109,7 @@ def embed(
     normalize: bool | None = None,
     long: Long | None = None,
     precision: Precision = "auto",
+    device: Device = "auto",
     threads: int | None = None,
     overwrite: bool = False,
 ) -> Floats:
@@ -101,7 +120,7 @@ def embed(
         if out.suffix.lower() != ".npy":
             raise NimbertError(f"{out}: vectors are written to a .npy file")
         atomic.check_destination(out, overwrite=overwrite)
-    model = opened(model, precision, threads)
+    model = opened(model, precision, threads, device)
     remembered = None if model.reads_pairs else _remembered(model)
     table = read_examples(
         data, asked_columns(text, None), labelled=False, remembered=remembered, pairs=False, sheet=sheet

@@ -39,8 +39,8 @@ class Ops(Protocol[Tensor]):
     def layer_norm(self, x: Tensor, name: str, eps: float) -> Tensor:
         """Standardise each row, then scale and shift it."""
 
-    def dropout(self, x: Tensor, rate: float) -> Tensor:
-        """The identity, except in training."""
+    def dropout(self, x: Tensor, name: str, rate: float) -> Tensor:
+        """The identity, except in training. Each name, here and in other operations, has its own masks."""
 
     def attention(
         self, q: Tensor, k: Tensor, v: Tensor, *, heads: int, scale: float, dropout: float, tap: str

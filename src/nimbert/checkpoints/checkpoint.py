@@ -19,8 +19,11 @@ from nimbert.models.blocks import Shapes
 from nimbert.models.config import EncoderConfig
 from nimbert.text.tokenizer import Tokenizer
 
-SETTINGS_FILE = "nimbert.json"
-SAVED_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", SETTINGS_FILE)
+SETTINGS_FILE, REPORT_FILE, EVENTS_FILE = "nimbert.json", "report.html", "events.out.tfevents.nimbert"
+SAVED_FILES = (
+    *("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"),
+    *(SETTINGS_FILE, REPORT_FILE, EVENTS_FILE, ".gitignore"),
+)
 FORMAT_VERSION = 1
 _OLD_NAMES = {"weight": "gamma", "bias": "beta"}
 _FEWEST_TOKENS = 8

@@ -6,6 +6,7 @@ from typer import Argument, Option, Typer
 
 import nimbert
 from nimbert.cli import options, reports
+from nimbert.training.launch import Launch
 
 app = Typer(help=nimbert.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -34,15 +35,28 @@ def finetune(
         float | None, Option(help="The peak learning rate. By default it follows the model's size.")
     ] = None,
     dropout: Annotated[float | None, Option(help="By default, the model's own.")] = None,
+    patience: Annotated[
+        int | None,
+        Option(help="Stop after this many epochs with no better dev score. By default half, or 3."),
+    ] = None,
     seed: int = 0,
     balance: Annotated[bool, Option("--balance", help="Weigh rare labels as much as common ones.")] = False,
     freeze: Annotated[bool, Option("--freeze", help="Train only the head.")] = False,
+    min_precision: options.MinPrecision = None,
     long: options.Long = "window",
+    precision: options.TrainingPrecision = "auto",
+    device: options.Device = "auto",
     threads: options.Threads = None,
+    save_every: Annotated[int, Option(help="The seconds between checkpoints.")] = 120,
+    restart: Annotated[
+        bool, Option("--restart", help="Discard a stopped run instead of resuming it.")
+    ] = False,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Train a classifier on labelled texts or pairs."""
-    reports.print_precision(nimbert.finetune(**locals()).info())
+    """Train a classifier on labelled texts or pairs. Run it again to resume."""
+    tuned = nimbert.finetune(**locals())
+    if Launch.current().leads:
+        reports.print_precision(tuned.info())
 
 
 @app.command()
@@ -54,8 +68,10 @@ def evaluate(
     pair: options.Pair = None,
     label: options.Label = None,
     sheet: options.Sheet = None,
+    min_precision: options.MinPrecision = None,
     long: options.Long = None,
     precision: options.Precision = "auto",
+    device: options.Device = "auto",
     threads: options.Threads = None,
 ) -> None:
     """Score a classifier on labelled rows."""
@@ -66,8 +82,10 @@ def evaluate(
         pair=pair,
         label=label,
         sheet=sheet,
+        min_precision=min_precision,
         long=long,
         precision=precision,
+        device=device,
         threads=threads,
     )
     reports.print_evaluation(scores, as_json=json)
@@ -89,6 +107,7 @@ def predict(
     sheet: options.Sheet = None,
     long: options.Long = None,
     precision: options.Precision = "auto",
+    device: options.Device = "auto",
     threads: options.Threads = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -111,6 +130,7 @@ def embed(
     sheet: options.Sheet = None,
     long: options.Long = None,
     precision: options.Precision = "auto",
+    device: options.Device = "auto",
     threads: options.Threads = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -124,7 +144,8 @@ def info(
     model: Annotated[str | None, Argument(help="A model's folder or hub name.")] = None,
     json: options.Json = False,
     precision: options.Precision = "auto",
+    device: options.Device = "auto",
     threads: options.Threads = None,
 ) -> None:
     """Describe this installation, and a model with the figures of its int8 check."""
-    reports.print_info(nimbert.info(model, precision=precision, threads=threads), as_json=json)
+    reports.print_info(nimbert.info(model, precision=precision, threads=threads, device=device), as_json=json)

@@ -25,6 +25,20 @@ Precision = Annotated[
     Literal["auto", "fp32", "int8"],
     Option(help="auto uses int8 where it has been checked against fp32.", rich_help_panel=_RUNNING),
 ]
+TrainingPrecision = Annotated[
+    Literal["auto", "fp32", "int8"],
+    Option(help="auto trains in int8 where that has been shown harmless.", rich_help_panel=_RUNNING),
+]
+Device = Annotated[
+    Literal["auto", "cpu", "cuda"],
+    Option(help="auto uses a GPU, in bf16, if torch sees one.", rich_help_panel=_RUNNING),
+]
+MinPrecision = Annotated[
+    float | None,
+    Option(
+        help="Save a score below which results are marked unsure, so that this share of the rest is right."
+    ),
+]
 Threads = Annotated[int | None, Option(help="By default, every core we may use.", rich_help_panel=_RUNNING)]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace --out if it exists.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]

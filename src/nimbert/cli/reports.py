@@ -28,6 +28,11 @@ def print_evaluation(scores: Evaluation, *, as_json: bool) -> None:
     if scores.confusions:
         mistakes = [(c.label, c.predicted, f"{c.rows:,}") for c in scores.confusions]
         _print_table(("Label", "Taken for", "Rows"), mistakes, names=2)
+    cuts = [(f"{c.threshold:.4f}", f"{c.coverage:.1%}", f"{c.precision:.1%}") for c in scores.coverage]
+    _print_table(("Scores from", "Coverage", "Precision"), cuts, names=0)
+    if sure := scores.sure:
+        right = f", and {sure.precision:.2%} of those are right" if sure.coverage else ""
+        print(f"It is sure of {sure.coverage:.2%} of the rows{right}")
     baseline = f"the commonest label alone gets {scores.majority_baseline:.2%}"
     print(f"Accuracy {scores.accuracy:.2%} on {scores.rows:,} rows; {baseline}")
     print(
@@ -59,7 +64,7 @@ def print_info(info: Info, *, as_json: bool) -> None:
 def print_precision(model: ModelInfo) -> None:
     check = model.check
     if check is None or not check.int8_share:
-        print("Precision: fp32" + (", since int8 did not pass its check" if check else ""))
+        print(f"Precision: {model.precision}" + (", since int8 did not pass its check" if check else ""))
         return
     texts = (
         f"{check.texts} {'built-in texts' if model.calibrated_on == 'built-in' else 'texts of its own data'}"

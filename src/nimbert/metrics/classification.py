@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
+
+from nimbert.metrics.coverage import Coverage
 
 _CONFUSIONS_SHOWN = 10
 
@@ -33,15 +35,24 @@ class Evaluation:
     majority_baseline: float  # the accuracy of always giving these rows' commonest label
     classes: dict[str, ClassScores]
     confusions: list[Confusion]  # the commonest
+    coverage: list[Coverage] = field(default_factory=list)  # precision, from the surest rows to all
+    sure: Coverage | None = None  # at the model's threshold, if it has one
 
     def flat(self) -> dict[str, float]:
         """Every score at one level, those of a class as in "f1/spam"."""
         overall = ("rows", "accuracy", "macro_precision", "macro_recall", "macro_f1", "majority_baseline")
-        return {name: getattr(self, name) for name in overall} | {
-            f"{name}/{label}": getattr(scores, name)
-            for label, scores in self.classes.items()
-            for name in ("precision", "recall", "f1")
-        }
+        sure = (
+            {"sure_coverage": self.sure.coverage, "sure_precision": self.sure.precision} if self.sure else {}
+        )
+        return (
+            {name: getattr(self, name) for name in overall}
+            | sure
+            | {
+                f"{name}/{label}": getattr(scores, name)
+                for label, scores in self.classes.items()
+                for name in ("precision", "recall", "f1")
+            }
+        )
 
 
 def evaluate_labels(truth: Sequence[int], predicted: Sequence[int], labels: Sequence[str]) -> Evaluation:

@@ -4,12 +4,14 @@ from nimbert.backends.ops import Ops, Tensor
 from nimbert.models.blocks import Shapes, attention, feed_forward, linear_shapes, norm_shapes
 from nimbert.models.config import EncoderConfig
 
+TOKEN_TABLE = "embeddings.tokens.weight"
+
 
 def encode(ops: Ops[Tensor], config: EncoderConfig, *, first_only: bool = False) -> Tensor:
     """The last hidden state of every token or, with `first_only`, of each sequence's first."""
     x = ops.embed({f"embeddings.{table}": ops.input(table) for table in _tables(config)})
-    x = ops.dropout(ops.layer_norm(x, "embeddings.norm", config.norm_eps), config.dropout)
-    x = ops.tap(x, "embeddings")
+    x = ops.layer_norm(x, "embeddings.norm", config.norm_eps)
+    x = ops.tap(ops.dropout(x, "embeddings", config.dropout), "embeddings")
     for layer in range(config.layers):
         name, context = f"blocks.{layer}", x
         if first_only and layer == config.layers - 1:

@@ -3,17 +3,19 @@
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import tee
-from typing import Any, Literal, get_args, overload
+from typing import TYPE_CHECKING, Any, Literal, get_args, overload
 
 import numpy as np
 
 from nimbert.backends.cpu.threads import available, thread_count
 from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import read_checkpoint
-from nimbert.errors import NimbertError, check_choice
+from nimbert.errors import NimbertError, check_choice, require
 from nimbert.models.encoder import attention_taps, hidden_state_taps
 from nimbert.runtime.calibration import Check, Precision
+from nimbert.runtime.devices import Device, choose_device
 from nimbert.runtime.engine import Engine
 from nimbert.runtime.inputs import slabs
 from nimbert.tasks.classify import Classify, Label
@@ -22,6 +24,10 @@ from nimbert.tasks.task import Task
 from nimbert.text.batch import Encoded
 from nimbert.text.tokenizer import Text
 from nimbert.text.windows import Long, describe_long
+
+if TYPE_CHECKING:
+    from nimbert.runtime.gpu import Gpu
+    from nimbert.runtime.module import Module
 
 log = logging.getLogger("nimbert")
 
@@ -51,9 +57,12 @@ class ModelInfo:
 class Model:
     """Made by `nimbert.load`. It may be shared between threads, forked and pickled."""
 
-    def __init__(self, name: str, *, precision: Precision = "auto", threads: int | None = None) -> None:
+    def __init__(
+        self, name: str, *, precision: Precision = "auto", threads: int | None = None, device: Device = "auto"
+    ) -> None:
         check_choice("precision", precision, get_args(Precision))
-        self._options: dict[str, Any] = {"precision": precision, "threads": threads}
+        self._options: dict[str, Any] = {"precision": precision, "threads": threads, "device": device}
+        self.device = choose_device(device, precision)
         self.checkpoint = checkpoint = read_checkpoint(name)
         self._classify = Classify.of(checkpoint)
         head = self._classify.head_shapes(checkpoint.config) if self._classify else {}
@@ -74,6 +83,11 @@ class Model:
     def reads_pairs(self) -> bool | None:
         """None for a model from elsewhere, which does not say."""
         return self.checkpoint.settings.get("pairs")
+
+    @property
+    def unsure_below(self) -> float | None:
+        """The threshold that `min_precision` saved."""
+        return self.checkpoint.settings.get("unsure", {}).get("below")  # type: ignore[no-any-return]
 
     @overload
     def predict(self, texts: str, *, all_scores: bool = ..., long: Long | None = ...) -> Label: ...  # type: ignore[overload-overlap]
@@ -98,7 +112,7 @@ class Model:
         """`predict`, reading only a few thousand texts ahead."""
         task = self._classifier()
         for _, _, logits in self._run(task, texts, self.checkpoint.max_tokens, long, self.reads_pairs):
-            yield from task.decode(logits, all_scores=all_scores)
+            yield from task.decode(logits, all_scores=all_scores, unsure_below=self.unsure_below or 0.0)
 
     @overload
     def embed(
@@ -188,9 +202,12 @@ class Model:
     def info(self) -> ModelInfo:
         """What the model is, and how int8 compares with fp32 on its own task."""
         task, engine, checkpoint = self._classify or self._embedder(None, None), self._engine, self.checkpoint
-        calibration = None if engine.precision == "fp32" else engine.calibration(task)
+        calibration = (
+            None if engine.precision == "fp32" or self.device == "cuda" else engine.calibration(task)
+        )
         check = calibration.checks[engine.precision] if calibration else None
         share = check.int8_share if check else 0
+        on_cpu = "fp32" if share == 0 else "int8" if share == 1 else "int8 and fp32"
         return ModelInfo(
             model=checkpoint.name,
             family=checkpoint.hub_config["model_type"],
@@ -200,10 +217,40 @@ class Model:
             max_tokens=checkpoint.max_tokens if self._classify else checkpoint.max_embedded_tokens,
             task=task.name,
             labels=self.labels if self._classify else (),
-            precision="fp32" if share == 0 else "int8" if share == 1 else "int8 and fp32",
+            precision="bf16" if self._in_bf16 else on_cpu,
             calibrated_on=calibration.source if calibration else None,
             check=check,
         )
+
+    def to_torch(
+        self, *, pooling: Pooling | None = None, normalize: bool | None = None, long: Long | None = None
+    ) -> "Module":
+        """A copy as a `torch.nn.Module` that takes texts. A classifier's gives logits unless `pooling` is named."""
+        require("torch", extra="train", purpose="to_torch")
+        from nimbert.runtime.module import Module
+
+        checkpoint = self.checkpoint
+        checkpoint.files.check()
+        if self._classify and pooling is None:
+            return Module(checkpoint, self._classify, checkpoint.max_tokens, self._reading(long))
+        task = self._embedder(pooling, normalize)
+        return Module(checkpoint, task, checkpoint.max_embedded_tokens, self._reading(long))
+
+    @property
+    def _in_bf16(self) -> bool:
+        return self.device == "cuda" and self._options["precision"] == "auto"
+
+    @cached_property
+    def _gpu(self) -> "Gpu":
+        from nimbert.runtime.gpu import Gpu
+
+        self.checkpoint.files.check()
+        return Gpu(self.checkpoint.config, self._engine.weights, bf16=self._in_bf16)
+
+    def _reading(self, long: Long | None) -> Long:
+        reading: Long = long or self.checkpoint.settings.get("long", "window")
+        check_choice("long", reading, get_args(Long))
+        return reading
 
     def _classifier(self) -> Classify:
         if self._classify is None:
@@ -226,18 +273,19 @@ class Model:
     def _run(
         self, task: Task, texts: Iterable[Text], limit: int, long: Long | None, pairs: bool | None
     ) -> Iterator[tuple[list[Text], Encoded, Floats]]:
-        reading: Long = long or self.checkpoint.settings.get("long", "window")
-        check_choice("long", reading, get_args(Long))
         tokenizer, threads, too_long = self.checkpoint.tokenizer, self._engine.threads, 0
-        pipeline = self._engine.pipeline(task)
+        reading = self._reading(long)
         ahead, behind = tee(
             (slab, tokenizer.encode(slab, limit, reading, self._tokenizer_threads))
             for slab in slabs(texts, pairs=pairs, threads=threads)
         )
-        results = pipeline.stream((encoded for _, encoded in ahead), threads)
-        for features, (slab, encoded) in zip(results, behind, strict=True):
+        tokens = (encoded for _, encoded in ahead)
+        if self.device == "cuda":
+            results = self._gpu.outputs(task, tokens)
+        else:
+            results = self._engine.pipeline(task).outputs(tokens, threads)
+        for outputs, (slab, encoded) in zip(results, behind, strict=True):
             self.checkpoint.files.check()
-            outputs = pipeline.head(features)
             if not np.isfinite(outputs).all():
                 raise NimbertError(
                     f"{self.checkpoint.name} gives results that are not finite: its weights are broken"

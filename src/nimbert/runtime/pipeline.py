@@ -34,6 +34,9 @@ class Pipeline:
             bounds = slab.windows.bounds[slab.bounds] if self._per_token else slab.bounds
             yield Batch(bounds, {"features": outputs[RESULT]})
 
+    def outputs(self, slabs: Iterable[Encoded], threads: int) -> Iterator[Floats]:
+        return map(self.head, self.stream(slabs, threads))
+
     def features(self, texts: Encoded, threads: int) -> Batch:
         (features,) = self.stream([texts], threads)
         return features

@@ -20,6 +20,7 @@ class Label:
     label: str
     score: float
     scores: dict[str, float] | None = field(default=None, repr=False)  # of every label, highest first
+    unsure: bool = False  # the score is below the model's threshold
 
 
 @dataclass(frozen=True)
@@ -66,15 +67,20 @@ class Classify:
         hidden = linear_shapes("head.hidden", config.width, config.width)
         return hidden | linear_shapes("head.output", config.width, len(self.labels))
 
-    def decode(self, logits: Floats, *, all_scores: bool) -> list[Label]:
+    def decode(self, logits: Floats, *, all_scores: bool, unsure_below: float = 0.0) -> list[Label]:
         odds = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float64)
         totals = odds.cumsum(axis=1)[:, -1:]  # unlike `sum`, in one order whatever the batch's shape
         if not all_scores:
             best = zip(logits.argmax(axis=1).tolist(), (1 / totals[:, 0]).tolist(), strict=True)
-            return [Label(self.labels[index], score) for index, score in best]
+            return [Label(self.labels[index], score, None, score < unsure_below) for index, score in best]
         rankings = zip(np.argsort(-logits, kind="stable").tolist(), (odds / totals).tolist(), strict=True)
         return [
-            Label(self.labels[order[0]], scores[order[0]], {self.labels[i]: scores[i] for i in order})
+            Label(
+                self.labels[order[0]],
+                scores[order[0]],
+                {self.labels[i]: scores[i] for i in order},
+                scores[order[0]] < unsure_below,
+            )
             for order, scores in rankings
         ]
 

@@ -31,6 +31,19 @@ def groups(lengths: Indexes, most_rows: int) -> Iterator[Indexes]:
         order = order[count:]
 
 
+def runs(lengths: Indexes, most_rows: int) -> Iterator[Indexes]:
+    """Indexes in order, in few and even groups that are each within `most_rows`, unless it is of one."""
+    bounds, first = bounds_of(lengths), 0
+    while first < len(lengths):
+        left = bounds[-1] - bounds[first]
+        even, most = bounds[first] + left / -(-left // most_rows), bounds[first] + most_rows
+        last = max(
+            first + 1, min(int(bounds.searchsorted(even)), int(bounds.searchsorted(most, "right")) - 1)
+        )
+        yield np.arange(first, last)
+        first = last
+
+
 @dataclass(frozen=True)
 class Batch:
     """Sequence `i` has rows `bounds[i]` to `bounds[i + 1]` of every array."""
@@ -75,6 +88,13 @@ class Encoded:
     @cached_property
     def token_counts(self) -> Indexes:
         return np.diff(self.windows.bounds[self.bounds])
+
+    def places(self, texts: Indexes) -> Indexes:
+        """The rows that these texts have among all the windows' rows."""
+        return ranges(self.windows.bounds[self.bounds[texts]], self.token_counts[texts])
+
+    def with_arrays(self, arrays: Mapping[str, NDArray[Any]]) -> "Encoded":
+        return Encoded(Batch(self.windows.bounds, {**self.windows.arrays, **arrays}), self.bounds, self.long)
 
     def take(self, texts: Sequence[int] | Indexes) -> "Encoded":
         chosen = np.asarray(texts, np.int64)

@@ -2,8 +2,10 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Sized
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
@@ -12,70 +14,110 @@ from torch import Tensor
 
 from nimbert.errors import NimbertError
 from nimbert.text.batch import Indexes
+from nimbert.training.history import History, Step, Validation
+from nimbert.training.interrupts import deferred_signals
+from nimbert.training.optimizer import Optimizer
+from nimbert.training.processes import Processes
 from nimbert.training.progress import progress
 from nimbert.training.recipe import Recipe
+from nimbert.training.run import Run
 
 log = logging.getLogger("nimbert")
 _MOST_VALIDATIONS_SHOWN = 20
 
 
-class Objective(Protocol):
-    def __len__(self) -> int:
-        """The number of examples."""
+class Objective(Sized, Protocol):
+    def losses(self, examples: Indexes, stream: object) -> Iterator[Tensor]:
+        """The sum of the examples' losses, as terms whose graphs fit in memory one at a time.
 
-    def losses(self, examples: Indexes) -> Iterator[Tensor]:
-        """The examples' mean loss, as terms whose graphs fit in memory one at a time."""
-
-
-@dataclass(frozen=True)
-class Validation:
-    rank: tuple[float, ...]  # higher is better
-    summary: str
+        All that is random must follow from `stream` and the example, whatever others come with it.
+        """
 
 
-def train(
-    parameters: Mapping[str, Tensor],
-    objective: Objective,
-    recipe: Recipe,
-    validate: Callable[[], Validation] | None,
-) -> int:
-    """Update `parameters` in place, and return the epoch that they are from: the best, or else the last."""
-    steps_per_epoch = math.ceil(len(objective) / recipe.batch_size)
-    steps = recipe.epochs * steps_per_epoch
-    optimizer = _optimizer(parameters, recipe)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: rate_at(step, steps, recipe.warm_up))
-    best: Validation | None = None
-    best_epoch, best_values = recipe.epochs, {}
+@dataclass
+class Loop:
+    objective: Objective
+    optimizer: Optimizer
+    recipe: Recipe
+    processes: Processes
+    run: Run
+    validate: Callable[[], Validation] | None = None
+    after_step: Callable[[int], None] = lambda _: None  # given the number of steps done
 
-    with progress(steps) as advance, torch.random.fork_rng(devices=[]):
-        for epoch in range(1, recipe.epochs + 1):
-            # Order and dropout follow from the seed and the epoch, not from what was drawn before.
-            random = np.random.default_rng([recipe.seed, epoch])
-            for examples in np.array_split(random.permutation(len(objective)), steps_per_epoch):
-                torch.manual_seed(int(random.integers(1 << 62)))
-                loss = 0.0
-                for term in objective.losses(examples):
-                    term.backward()
-                    loss += term.item()
-                if not math.isfinite(loss):
-                    raise NimbertError(f"the loss is not finite in epoch {epoch}: try a lower --lr")
-                torch.nn.utils.clip_grad_norm_(parameters.values(), recipe.max_gradient_norm, foreach=True)
-                optimizer.step()
-                optimizer.zero_grad()
-                schedule.step()
-                advance(f"Epoch {epoch}/{recipe.epochs}", loss)
+    def train(self, resumed: History | None) -> History:
+        """Leave the leading process's weights as they were after the best epoch, or else the last."""
+        history = resumed or History(math.ceil(len(self.objective) / self.recipe.batch_size))
+        if not resumed:
+            self.after_step(0)
+        elif not resumed.finished:
+            self.run.restore(self.optimizer.state)
+            self.optimizer.restored()
+        self.run.record(history)
+        if not history.finished:
+            with deferred_signals() as signals:
+                self._take_steps(history, signals)
+                history.finished = True
+                self.run.save(history, {})
+        self.run.restore_best(history.best_epoch, self.optimizer.weights)
+        return history
 
-            if validate is not None:
-                result = validate()
-                if epoch % math.ceil(recipe.epochs / _MOST_VALIDATIONS_SHOWN) == 0:
-                    log.info("Epoch %d: %s", epoch, result.summary)
-                if best is None or result.rank > best.rank:
-                    best, best_epoch = result, epoch
-                    best_values = {name: value.detach().clone() for name, value in parameters.items()}
+    def _take_steps(self, history: History, signals: list[int]) -> None:
+        recipe, per_epoch = self.recipe, history.steps_per_epoch
+        steps = recipe.epochs * per_epoch
+        with progress(len(history.steps), steps, shown=self.processes.leads) as advance:
+            for step in range(len(history.steps), steps):
+                epoch, index = divmod(step, per_epoch)
+                examples = _batches(recipe.seed, epoch, len(self.objective), per_epoch)[index]
+                loss = self._backpropagate(examples, step)
+                loss, stopping = self.processes.sum(torch.tensor([loss, len(signals)])).tolist()
+                norm = self.optimizer.collect()
+                self._check_finite(loss + norm, step)
+                # Only now are these weights known to be good, so this is the place to save them.
+                if stopping or (step and self.run.due):
+                    self.run.save(history, self.optimizer.state)
+                if stopping:
+                    log.warning("Stopped. Run the same command to resume: %s", self.run.kept)
+                    raise KeyboardInterrupt
 
-    for name, value in best_values.items():
-        parameters[name].data = value
-    return best_epoch
+                rate = rate_at(step, steps, recipe.warm_up)
+                self.optimizer.update(step + 1, rate, norm)
+                self.after_step(step + 1)
+                history.steps.append(Step(loss, rate * recipe.lr, norm, time.time()))
+                advance(f"Epoch {epoch + 1}/{recipe.epochs}", loss)
+                stalled = index + 1 == per_epoch and self._end_epoch(history)
+                self.run.record(history)
+                if stalled:
+                    log.info(
+                        "Stopping early: dev scores have not improved since epoch %d", history.best_epoch
+                    )
+                    return
+
+    def _backpropagate(self, examples: Indexes, step: int) -> float:
+        total = []
+        for term in self.objective.losses(self.processes.share(examples), (self.recipe.seed, step)):
+            # Each term is divided by the whole step's count, so the terms add up to the batch's mean.
+            (term / len(examples)).backward()
+            total.append(term.detach())
+        return float(sum(total)) / len(examples)
+
+    def _end_epoch(self, history: History) -> bool:
+        """Validate, and return whether to stop early."""
+        recipe, epoch = self.recipe, history.epochs
+        if self.validate is not None:
+            result = self.validate()
+            self._check_finite(sum(result.scores.values()), len(history.steps) - 1)
+            history.validations.append(result)
+            if epoch % math.ceil(recipe.epochs / _MOST_VALIDATIONS_SHOWN) == 0:
+                log.info("Epoch %d: %s", epoch, result.summary)
+        if history.best_epoch == epoch and (history.validations or epoch == recipe.epochs):
+            self.run.save_best(epoch, self.optimizer.weights)
+        return history.best_epoch + recipe.patience <= epoch < recipe.epochs
+
+    def _check_finite(self, value: float, step: int) -> None:
+        if not math.isfinite(value):
+            raise NimbertError(
+                f"the loss is not finite at step {step + 1:,}, and {self.run.kept}: try a lower --lr with --restart"
+            )
 
 
 def rate_at(step: int, steps: int, warm_up: float) -> float:
@@ -84,15 +126,6 @@ def rate_at(step: int, steps: int, warm_up: float) -> float:
     return min((step + 1) / rising, (steps - step) / max(steps - rising, 1))
 
 
-def _optimizer(parameters: Mapping[str, Tensor], recipe: Recipe) -> torch.optim.Optimizer:
-    groups = [
-        {
-            "params": [value],
-            "lr": recipe.head_lr if name.startswith("head.output") else recipe.lr,
-            "weight_decay": recipe.weight_decay
-            if value.ndim == 2 and not name.startswith("embeddings")
-            else 0.0,
-        }
-        for name, value in parameters.items()
-    ]
-    return torch.optim.AdamW(groups, fused=True)
+@lru_cache(1)
+def _batches(seed: int, epoch: int, examples: int, count: int) -> list[Indexes]:
+    return np.array_split(np.random.default_rng([seed, epoch + 1]).permutation(examples), count)

@@ -14,13 +14,13 @@ _SECONDS_BETWEEN_LINES = 60
 
 
 @contextmanager
-def progress(steps: int) -> Iterator[Callable[[str, float], None]]:
+def progress(first: int, steps: int, *, shown: bool) -> Iterator[Callable[[str, float], None]]:
     """Yield a function to call after each step. A log file gets a line a minute instead of a bar."""
     console = Console(stderr=True)
-    live = console.is_terminal or console.is_jupyter
+    live = shown and (console.is_terminal or console.is_jupyter)
     columns = ("{task.description}", BarColumn(), TaskProgressColumn(), "{task.fields[state]}")
     with Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=not live) as bar:
-        task = bar.add_task("", total=steps, state="")
+        task = bar.add_task("", total=steps, completed=first, state="")
         started = logged = time.monotonic()
         done, smoothed = 0, 0.0
 
@@ -28,12 +28,11 @@ def progress(steps: int) -> Iterator[Callable[[str, float], None]]:
             nonlocal done, smoothed, logged
             done, now = done + 1, time.monotonic()
             smoothed += (loss - smoothed) / min(done, 20)
-            state = (
-                f"loss {smoothed:.3f}, {timedelta(seconds=round((now - started) * (steps / done - 1)))} left"
-            )
+            left = timedelta(seconds=round((now - started) * ((steps - first) / done - 1)))
+            state = f"loss {smoothed:.3f}, {left} left"
             bar.update(task, advance=1, description=stage, state=state)
             if not live and now - logged > _SECONDS_BETWEEN_LINES:
-                log.info("%s: %d%% done, %s", stage, 100 * done // steps, state)
+                log.info("%s: %d%% done, %s", stage, 100 * (first + done) // steps, state)
                 logged = now
 
         yield advance

@@ -22,6 +22,7 @@ class Choices:
     batch_size: int | None = None
     lr: float | None = None
     dropout: float | None = None
+    patience: int | None = None
     seed: int = 0
     balance: bool = False
     freeze: bool = False
@@ -32,6 +33,8 @@ class Choices:
         self.balance, self.freeze = bool(self.balance), bool(self.freeze)
         if self.epochs is not None:
             self.epochs = whole_number("epochs", self.epochs)
+        if self.patience is not None:
+            self.patience = whole_number("patience", self.patience)
         if self.batch_size is not None:
             self.batch_size = whole_number("batch_size", self.batch_size)
         if self.lr is not None:
@@ -51,9 +54,18 @@ class Recipe:
     lr: float
     head_lr: float
     seed: int
+    patience: int  # epochs without a better dev score that end the run
     warm_up: float = 0.1  # the share of steps
     weight_decay: float = 0.01
     max_gradient_norm: float = 1.0
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+
+    def lr_of(self, weight: str) -> float:
+        return self.head_lr if weight.startswith("head.output") else self.lr
+
+    def decay_of(self, weight: str, dimensions: int) -> float:
+        return self.weight_decay if dimensions == 2 and not weight.startswith("embeddings") else 0.0
 
 
 def dev_rows(rows: int) -> int:
@@ -71,4 +83,8 @@ def plan(choices: Choices, config: EncoderConfig, *, rows: int, classes: int) ->
         2e-3 if choices.freeze else min(1e-4, 1e-4 * (768 * 6) / (config.width * config.layers))
     )
     head_lr = lr if choices.freeze else 10 * lr  # the output layer starts from nothing
-    return Recipe(epochs=epochs, batch_size=batch_size, lr=lr, head_lr=head_lr, seed=choices.seed)
+    # The late epochs, at a low rate, often gain after a plateau.
+    patience = choices.patience or max(3, epochs // 2)
+    return Recipe(
+        epochs=epochs, batch_size=batch_size, lr=lr, head_lr=head_lr, seed=choices.seed, patience=patience
+    )

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from nimbert.backends import dropout
+from nimbert.runtime.network import Network
 from nimbert.text.batch import Encoded, Indexes, ranges
-from nimbert.training.network import Network
 
 # By the name that a task gives. Each returns a loss for every example.
 LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -30,31 +30,31 @@ class Supervised:
         *,
         frozen: bool,
     ) -> None:
-        self.targets = targets
-        self._network, self._loss, self._texts, self._importance = network, LOSSES[loss], texts, importance
+        self._network, self._loss, self._texts = network, LOSSES[loss], texts
+        self._targets, self._importance = targets.to(network.device), importance.to(network.device)
         with torch.no_grad():
-            self._features = network.features(texts.windows, training=False) if frozen else None
+            self._features = network.features(texts.windows) if frozen else None
 
     def __len__(self) -> int:
         return len(self._texts)
 
-    def losses(self, examples: Indexes) -> Iterator[Tensor]:
-        # Each term is divided by the whole step's count, so the terms add up to the batch's mean.
-        for group, outputs in self._outputs(examples, training=True):
-            rows = examples[group]
-            yield (self._loss(outputs, self.targets[rows]) * self._importance[rows]).sum() / len(examples)
+    def losses(self, examples: Indexes, stream: object) -> Iterator[Tensor]:
+        keys = dropout.keys(stream, self._texts.places(examples))
+        texts = self._texts.take(examples).with_arrays({dropout.ROW_KEYS: keys})
+        for rows, outputs in self._outputs(examples, texts):
+            yield (self._loss(outputs, self._targets[rows]) * self._importance[rows]).sum()
 
     @torch.no_grad()
-    def predict(self) -> tuple[Tensor, float]:
-        """Every example's outputs, and their mean loss."""
-        order, parts = zip(*self._outputs(np.arange(len(self)), training=False), strict=True)
-        outputs = torch.cat(parts)[np.argsort(np.concatenate(order))]
-        return outputs, self._loss(outputs, self.targets).mean().item()
+    def predict(self, examples: Indexes) -> Iterator[tuple[Indexes, Tensor]]:
+        """Which examples, and their outputs without dropout, a group at a time."""
+        yield from self._outputs(examples, self._texts.take(examples))
 
-    def _outputs(self, examples: Indexes, *, training: bool) -> Iterator[tuple[Indexes, Tensor]]:
+    def mean_loss(self, outputs: Tensor) -> float:
+        return self._loss(outputs, self._targets).mean().item()
+
+    def _outputs(self, examples: Indexes, texts: Encoded) -> Iterator[tuple[Indexes, Tensor]]:
         if self._features is None:
-            yield from self._network.outputs(self._texts.take(examples), training=training)
-        else:
-            counts = self._texts.window_counts[examples]
-            features = self._features[ranges(self._texts.bounds[examples], counts)]
-            yield np.arange(len(examples)), self._network.head(features, counts, training=training)
+            yield from ((examples[group], outputs) for group, outputs in self._network.outputs(texts))
+        elif len(examples):
+            windows = ranges(self._texts.bounds[examples], texts.window_counts)
+            yield examples, self._network.head(self._features[windows], texts)

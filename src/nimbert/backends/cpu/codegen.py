@@ -98,6 +98,10 @@ class Value:
     def __lshift__(self, other: Number) -> Value:
         return self._apply(other, "shl")
 
+    def __rshift__(self, other: Number) -> Value:
+        """Zeros come in from the left."""
+        return self._apply(other, "lshr")
+
     def __and__(self, other: Number) -> Value:
         return self._apply(other, "and_")
 

@@ -46,15 +46,17 @@ class Graph:
         return sum(linear.width * linear.sources[0].width for linear in self.sites[site])
 
 
-def record(forward: Forward, weights: Weights, longest: int, taps: Collection[str] = ()) -> Graph:
-    recorder = _Recorder(weights, longest, taps)
+def record(
+    forward: Forward, weights: Weights, longest: int, taps: Collection[str] = (), *, training: bool = False
+) -> Graph:
+    recorder = _Recorder(weights, longest, taps, training)
     result = forward(recorder)
     return Graph(recorder.nodes, {RESULT: result, **recorder.tapped}, longest)
 
 
 class _Recorder:
-    def __init__(self, weights: Weights, longest: int, taps: Collection[str]) -> None:
-        self._weights, self._longest, self._taps = weights, longest, taps
+    def __init__(self, weights: Weights, longest: int, taps: Collection[str], training: bool) -> None:
+        self._weights, self._longest, self._taps, self._training = weights, longest, taps, training
         self.nodes: list[Node] = []
         self.tapped: dict[str, Node] = {}
 
@@ -81,13 +83,17 @@ class _Recorder:
     ) -> Node:
         width = len(self._weights[f"{name}.weight"])
         sources = (x,) if residual is None else (x, residual)
-        return self._add(Node("linear", x.rows, width, sources, name, {"activation": activation}))
+        return self._add(
+            Node("linear", x.rows, width, sources, name, {"activation": activation, "dropout": dropout})
+        )
 
     def layer_norm(self, x: Node, name: str, eps: float) -> Node:
         return self._add(Node("layer_norm", x.rows, x.width, (x,), name, {"eps": eps}))
 
-    def dropout(self, x: Node, rate: float) -> Node:
-        return x
+    def dropout(self, x: Node, name: str, rate: float) -> Node:
+        if not (self._training and rate):
+            return x
+        return self._add(Node("dropout", x.rows, x.width, (x,), name, {"dropout": rate}))
 
     def attention(
         self, q: Node, k: Node, v: Node, *, heads: int, scale: float, dropout: float, tap: str
@@ -95,9 +101,8 @@ class _Recorder:
         sources: tuple[Node, ...] = (q, k, v)
         if tap in self._taps:
             sources += (self.tap(self._add(Node("blank", q.rows, self._longest * heads)), tap),)
-        return self._add(
-            Node("attention", q.rows, v.width, sources, options={"heads": heads, "scale": scale})
-        )
+        options = {"heads": heads, "scale": scale, "dropout": dropout}
+        return self._add(Node("attention", q.rows, v.width, sources, tap, options))
 
     def pool(self, x: Node, how: Reduction) -> Node:
         return self._add(Node("pool", "sequences", x.width, (x,), options={"how": how}))

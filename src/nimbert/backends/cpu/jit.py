@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import llvmlite
 import llvmlite.binding as llvm
 from llvmlite import ir
+from numpy.typing import NDArray
 
 from nimbert import cache as disk
 from nimbert.backends.cpu import codegen
@@ -45,6 +46,12 @@ def address_of(kernel: Kernel, isa: InstructionSet) -> int:
         engine.finalize_object()
         _engines.append(engine)
         return int(engine.get_function_address(_SYMBOL))
+
+
+def run(kernel: Kernel, isa: InstructionSet, *arrays: NDArray[Any]) -> None:
+    """Call a kernel once, on this thread."""
+    arguments = (ctypes.c_int64 * len(arrays))(*(array.ctypes.data for array in arrays))
+    SIGNATURE(address_of(kernel, isa))(arguments, 0, 1)
 
 
 def target_machine(isa: InstructionSet, triple: str) -> Any:

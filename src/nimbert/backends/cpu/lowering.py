@@ -1,106 +1,38 @@
-"""From a recorded graph to kernel calls, and the buffers that they pass their results in."""
+"""From a recorded graph to the kernel calls that compute it."""
 
-from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nimbert.backends.cpu import jit
-from nimbert.backends.cpu.graph import Graph, Node, Rows
+from nimbert.backends.cpu.graph import Graph, Node
 from nimbert.backends.cpu.kernels.attention import Attention
-from nimbert.backends.cpu.kernels.layout import stride
 from nimbert.backends.cpu.kernels.linear import Linear
 from nimbert.backends.cpu.kernels.quantize import Quantize, quantized_stride
 from nimbert.backends.cpu.kernels.rows import Embed, LayerNorm, Normalize, Pool
 from nimbert.backends.cpu.kernels.tile import int8_product
 from nimbert.backends.cpu.packing import Conditioning, Packer
+from nimbert.backends.cpu.schedule import Buffer, Schedule
 
 
-@dataclass(frozen=True, eq=False)
-class Buffer:
-    """A region of every workspace, with 32-bit `words` for each row or, as scratch, for each thread."""
-
-    dtype: type
-    words: int
-    scratch: bool = False
-
-
-Argument = Buffer | NDArray[Any] | None
-
-
-@dataclass(frozen=True)
-class Step:
-    kernel: jit.Kernel
-    arguments: tuple[Argument, ...]
-
-
-class Lowering:
-    """`int8` names the sites that run in int8. The public attributes are the result."""
+class Lowering(Schedule):
+    """`int8` names the sites that run in int8."""
 
     def __init__(self, graph: Graph, packer: Packer, int8: Mapping[str, Conditioning]) -> None:
-        self.steps: list[Step] = []
-        self.buffers: list[Buffer] = []
-        self.places: dict[Node, Buffer] = {}
-        self._graph, self._packer = graph, packer
+        super().__init__(graph, kept=graph.outputs.values())
+        self._packer = packer
         self._rough = {linear for site in int8 for linear in graph.sites[site]}
-        self._free: dict[tuple[type, int], list[Buffer]] = defaultdict(list)
-        self._scratch: dict[int, Buffer] = {}
         self._sites = {
             linears[0].sources[0]: (linears, int8.get(name)) for name, linears in graph.sites.items()
         }
         self._quantized: dict[Node, tuple[Buffer, Buffer]] = {}
-        self._last_reader = {source: node for node in graph.nodes for source in node.sources}
-        for output in graph.outputs.values():
-            self._last_reader.pop(output, None)
-
-        self.bounds: dict[Rows, Buffer] = {
-            "rows": self._take(np.int32, 1),
-            "sequences": self._take(np.int32, 1),
-        }
         self.inputs = {node.name: node for node in graph.nodes if node.operation == "input"}
         for node in self.inputs.values():
             self._place(node)
-        for node in graph.nodes:
-            if node.operation != "input":
-                getattr(self, f"_{node.operation}")(node)
-                for source in dict.fromkeys(node.sources):
-                    if self._last_reader.get(source) is node and self.places[source] is not self.places[node]:
-                        self._release(self.places[source])
-
-    def _take(self, dtype: type, words: int) -> Buffer:
-        """The buffer freed last, which is the likeliest to be in cache, or else a new one."""
-        if self._free[dtype, words]:
-            return self._free[dtype, words].pop()
-        self.buffers.append(Buffer(dtype, words))
-        return self.buffers[-1]
-
-    def _release(self, buffer: Buffer) -> None:
-        self._free[buffer.dtype, buffer.words].append(buffer)
-
-    def _place(self, node: Node, over: Node | None = None) -> Buffer:
-        """Find room for a result: in the place of `over`, if nothing later reads that."""
-        if over is not None and self._last_reader.get(over) is node:
-            self.places[node] = self.places[over]
-        else:
-            self.places[node] = (
-                self._take(np.float32, stride(node.width)) if node.width else self._take(np.int32, 1)
-            )
-        return self.places[node]
-
-    def _scratch_of(self, words: int) -> Buffer:
-        if words not in self._scratch:
-            self._scratch[words] = Buffer(np.float32, words, scratch=True)
-            self.buffers.append(self._scratch[words])
-        return self._scratch[words]
+        self._lower(node for node in graph.nodes if node.operation != "input")
 
     def _weight(self, name: str) -> NDArray[np.float32]:
         return np.ascontiguousarray(self._packer.weights[name], np.float32)
-
-    def _call(self, kernel: jit.Kernel, rows_of: Node, *arguments: Argument) -> None:
-        self.steps.append(Step(kernel, (self.bounds[rows_of.rows], *arguments)))
 
     def _blank(self, node: Node) -> None:
         self._place(node)
@@ -133,8 +65,7 @@ class Lowering:
             self._place(node, over=residual if residual is not x else None),
         )
         if node is linears[-1]:
-            for buffer in self._quantized.pop(x, ()):
-                self._release(buffer)
+            self._release(*self._quantized.pop(x, ()))
 
     def _quantize(self, x: Node, conditioning: Conditioning) -> None:
         kernel = Quantize(x.width)
@@ -157,7 +88,7 @@ class Lowering:
         precise = node.sources[1] not in self._rough  # so that it falls back to fp32 with its keys
         kernel = Attention(heads, node.width // heads, scale, self._graph.longest, precise, bool(shown))
         key_bounds, scratch = self.bounds[node.sources[1].rows], self._scratch_of(kernel.scratch)
-        self._call(kernel, node, key_bounds, q, k, v, scratch, self._place(node), *shown)
+        self._call(kernel, node, key_bounds, None, None, q, k, v, scratch, self._place(node), *shown)
 
     def _pool(self, node: Node) -> None:
         (x,) = node.sources

@@ -1,23 +1,18 @@
 """Weights in the order that the linear kernel reads them, as floats or as int8."""
 
-import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 import xxhash
-from numpy.typing import NDArray
 
 from nimbert import cache
 from nimbert.backends.cpu import jit
 from nimbert.backends.cpu.isa import InstructionSet
 from nimbert.backends.cpu.kernels.layout import BLOCK, LANES, stride
-from nimbert.backends.cpu.kernels.linear import PANEL_HEADER
-from nimbert.backends.cpu.kernels.quantize import Quantize, quantized_stride
-from nimbert.backends.cpu.kernels.tile import int8_product
+from nimbert.backends.cpu.kernels.panels import PANEL_HEADER, PackWeights
 from nimbert.backends.ops import Floats, Weights
 from nimbert.cache import Bytes
 from nimbert.memory import aligned_zeros, round_up
@@ -62,47 +57,41 @@ class Packer:
         if panels is None:
             weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
             if conditioning is None:
-                panels = self._arrange(weight, 1, bias=bias)
+                panels = self._arrange(weight, bias)
             else:
                 panels = cache.remember(key, lambda: self._quantize(weight, bias, conditioning), self._verify)
             self._in_use[key] = panels
         return panels
 
     def _quantize(self, weight: Floats, bias: Floats, conditioning: Conditioning) -> Bytes:
-        product = int8_product(self.isa)
         width, depth = weight.shape
         rows = np.empty((width, stride(depth)), np.float32)
         rows[:, :depth] = weight
-        words = np.empty((width, quantized_stride(depth, product)), np.int32)
-        scales = np.empty(width, np.float32)
-        bounds, scratch = np.array([1, 0, width], np.int32), np.empty(Quantize(depth).scratch, np.float32)
-        arrays = (bounds, rows, 1 / conditioning.gain, np.zeros(depth, np.float32), scratch, words, scales)
-        arguments = (ctypes.c_int64 * len(arrays))(*(array.ctypes.data for array in arrays))
-        jit.SIGNATURE(jit.address_of(Quantize(depth), self.isa))(arguments, 0, 1)
+        panels = aligned_zeros(int8_panel_bytes(width, depth, self.isa), np.uint8)
+        pack_weights(rows, np.ascontiguousarray(bias), conditioning, panels, self.isa)
+        return panels
 
-        stored = words.view(f"i{4 // product.group}")[:, : round_up(depth, BLOCK)]
-        integers = stored.astype(np.int8) ^ np.int8(-product.zero_point)
-        return self._arrange(
-            integers,
-            product.group,
-            bias=(bias + np.einsum("oi,i->o", weight, conditioning.centre, dtype=np.float64)).astype(
-                np.float32
-            ),
-            scale=scales / BLOCK,
-            start=integers.sum(axis=1, dtype=np.int32) * np.int32(-product.zero_point),
-        )
-
-    def _arrange(self, weight: NDArray[Any], group: int, **header: NDArray[Any]) -> Bytes:
+    def _arrange(self, weight: Floats, bias: Floats) -> Bytes:
         columns = self.isa.tile[1] * LANES
         width, depth = weight.shape
-        layout = [(name, header.get(name, np.float32(0)).dtype, columns) for name in PANEL_HEADER]
-        panels = aligned_zeros(
-            round_up(width, columns) // columns,
-            [*layout, ("weights", weight.dtype, (depth // group, columns, group))],
-        )
+        # A panel's header and weights are all rows of one float for each column.
+        count, header = round_up(width, columns) // columns, len(PANEL_HEADER)
+        panels = aligned_zeros(count * (header + depth) * columns, np.float32).reshape(count, -1, columns)
         for panel, first in zip(panels, range(0, width, columns), strict=True):
             part = weight[first : first + columns]
-            panel["weights"][:, : len(part)] = part.reshape(len(part), -1, group).swapaxes(0, 1)
-            for name, values in header.items():
-                panel[name][: len(part)] = values[first : first + columns]
-        return panels.view(np.uint8)
+            panel[PANEL_HEADER.index("bias"), : len(part)] = bias[first : first + columns]
+            panel[header:, : len(part)] = part.T
+        return panels.ravel().view(np.uint8)
+
+
+def int8_panel_bytes(width: int, depth: int, isa: InstructionSet) -> int:
+    return round_up(width, isa.tile[1] * LANES) * (4 * len(PANEL_HEADER) + round_up(depth, BLOCK))
+
+
+def pack_weights(
+    rows: Floats, bias: Floats, conditioning: Conditioning, panels: Bytes, isa: InstructionSet
+) -> None:
+    """`rows` are laid out as a tensor's are. `panels` start as zeros, and may be packed again."""
+    kernel = PackWeights(len(bias), len(conditioning.gain))
+    scratch = aligned_zeros(kernel.scratch, np.float32)
+    jit.run(kernel, isa, rows, bias, conditioning.centre, 1 / conditioning.gain, scratch, panels)

@@ -1,6 +1,5 @@
 """A recorded model, ready to run on batches."""
 
-import ctypes
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
@@ -8,9 +7,9 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from nimbert.backends.cpu import jit, threads
+from nimbert.backends.cpu import threads
 from nimbert.backends.cpu.graph import Graph
-from nimbert.backends.cpu.kernels.replay import LARGEST_TEAM, STATE_WORDS, Replay
+from nimbert.backends.cpu.kernels.replay import LARGEST_TEAM
 from nimbert.backends.cpu.lowering import Lowering
 from nimbert.backends.cpu.packing import Conditioning, Packer
 from nimbert.backends.cpu.workspace import Workspace
@@ -22,7 +21,6 @@ CHUNK_ROWS = 192  # enough to pay for reading the weights; few enough to stay in
 _FEWEST_ROWS = 96  # with fewer for each thread, they do better to share the weights than the rows
 _WORTH_SHARING = 1 << 21  # weights in the linear layers, below which waking a helper costs more than it saves
 Outputs = dict[str, Floats]
-_State = ctypes.c_int64 * STATE_WORDS
 
 
 class Program:
@@ -32,7 +30,6 @@ class Program:
         self.graph = graph
         self._isa = packer.isa
         self._lowering = Lowering(graph, packer, int8)
-        self._replay = jit.SIGNATURE(jit.address_of(Replay(), packer.isa))
         self._idle = deque[Workspace](
             maxlen=threads.available() + 2
         )  # a burst of callers leaves no more behind
@@ -81,21 +78,11 @@ class Program:
         bounds = batch.bounds[first : last + 1]
         start, stop = int(bounds[0]), int(bounds[-1])
         space = self._workspace(stop - start)
-        space.bounds["rows"][0] = space.bounds["sequences"][0] = last - first
-        space.bounds["rows"][1 : len(bounds) + 1] = bounds - start
+        space.set_bounds(bounds)
         for name, node in self._lowering.inputs.items():
             rows = batch.arrays[name][start:stop].reshape(stop - start, -1)
             space.arrays[self._lowering.places[node]][: stop - start, : node.width or 1] = rows
-
-        # The state is new each time, so a helper that comes too late finds nothing to claim and leaves.
-        state, team = _State(space.steps_address, threads.yield_address()), min(thread_count, LARGEST_TEAM)
-
-        def replay(_kept_alive: Workspace = space) -> None:  # for a helper, should Ctrl-C stop the caller
-            self._replay(state, len(self._lowering.steps), team)
-
-        threads.start(replay, team - 1, thread_count)
-        replay()
-
+        space.run(range(len(self._lowering.steps)), thread_count)
         for name, node in self.graph.outputs.items():
             target = outputs[name][start:stop] if node.rows == "rows" else outputs[name][first:last]
             target[:] = space.arrays[self._lowering.places[node]][: len(target), : node.width]

@@ -1,39 +1,62 @@
 """The memory in which one chunk of rows goes through a program."""
 
+import ctypes
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nimbert.backends.cpu import jit
+from nimbert.backends.cpu import jit, threads
 from nimbert.backends.cpu.isa import InstructionSet
 from nimbert.backends.cpu.kernels.layout import SPARE_ROWS
-from nimbert.backends.cpu.kernels.replay import LARGEST_TEAM, STEP_WORDS
-from nimbert.backends.cpu.lowering import Argument, Buffer, Lowering
+from nimbert.backends.cpu.kernels.replay import LARGEST_TEAM, STATE_WORDS, STEP_WORDS, Replay
+from nimbert.backends.cpu.schedule import Argument, Buffer, Schedule
 from nimbert.memory import CACHE_LINE, aligned_zeros, round_up
+from nimbert.text.batch import Indexes
+
+_State = ctypes.c_int64 * STATE_WORDS
 
 
 class Workspace:
     """Buffers for up to `capacity` rows, and the program's steps with their addresses filled in."""
 
-    def __init__(self, lowering: Lowering, isa: InstructionSet, capacity: int) -> None:
+    def __init__(self, schedule: Schedule, isa: InstructionSet, capacity: int) -> None:
         self.capacity = capacity
-        heights = [LARGEST_TEAM if buffer.scratch else capacity + SPARE_ROWS for buffer in lowering.buffers]
-        sizes = [height * buffer.words for height, buffer in zip(heights, lowering.buffers, strict=True)]
+        heights = [LARGEST_TEAM if buffer.scratch else capacity + SPARE_ROWS for buffer in schedule.buffers]
+        sizes = [height * buffer.words for height, buffer in zip(heights, schedule.buffers, strict=True)]
         starts = np.cumsum([0, *(round_up(size, CACHE_LINE // 4) for size in sizes)]).tolist()
         memory = aligned_zeros(starts[-1], np.int32)  # one block, so that it can have huge pages
         self.arrays: dict[Buffer, NDArray[Any]] = {
             buffer: memory[start : start + size].view(buffer.dtype).reshape(-1, buffer.words)
-            for buffer, start, size in zip(lowering.buffers, starts, sizes, strict=False)
+            for buffer, start, size in zip(schedule.buffers, starts, sizes, strict=False)
         }
-        self.bounds = {rows: self.arrays[buffer].ravel() for rows, buffer in lowering.bounds.items()}
-        self.bounds["sequences"][1:] = np.arange(capacity + SPARE_ROWS - 1)
+        self._bounds = {rows: self.arrays[buffer].ravel() for rows, buffer in schedule.bounds.items()}
+        self._bounds["sequences"][1:] = np.arange(capacity + SPARE_ROWS - 1)
 
-        self._steps = np.zeros((len(lowering.steps), STEP_WORDS), np.int64)
-        for row, step in zip(self._steps, lowering.steps, strict=True):
+        self._steps = np.zeros((len(schedule.steps), STEP_WORDS), np.int64)
+        for row, step in zip(self._steps, schedule.steps, strict=True):
             words = [jit.address_of(step.kernel, isa), *map(self._address, step.arguments)]
             row[: len(words)] = words
-        self.steps_address = self._steps.ctypes.data
+        self._schedule = schedule  # it holds the arrays that the steps point to
+        self._steps_address, self._replay = (
+            self._steps.ctypes.data,
+            jit.SIGNATURE(jit.address_of(Replay(), isa)),
+        )
+
+    def set_bounds(self, bounds: Indexes) -> None:
+        self._bounds["rows"][0] = self._bounds["sequences"][0] = len(bounds) - 1
+        self._bounds["rows"][1 : len(bounds) + 1] = bounds - bounds[0]
+
+    def run(self, steps: range, thread_count: int) -> None:
+        # The state is new each time, so a helper that comes too late finds nothing to claim and leaves.
+        state = _State(self._steps_address + steps.start * STEP_WORDS * 8, threads.yield_address())
+        team = min(thread_count, LARGEST_TEAM)
+
+        def replay() -> None:  # it keeps this memory alive for a helper, should Ctrl-C stop the caller
+            self._replay(state, len(steps), team)
+
+        threads.start(replay, team - 1, thread_count)
+        replay()
 
     def _address(self, argument: Argument) -> int:
         array = self.arrays[argument] if isinstance(argument, Buffer) else argument

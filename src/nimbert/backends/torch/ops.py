@@ -1,14 +1,18 @@
 """`Ops` in plain torch. Read this to learn what each operation means."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from nimbert.backends.dropout import ROW_KEYS, column_keys, threshold
 from nimbert.backends.ops import Activation, Reduction
+from nimbert.backends.torch.layout import Layout
+from nimbert.memory import round_up
+from nimbert.text.batch import Indexes
 
 _ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
     None: lambda x: x,
@@ -18,7 +22,6 @@ _ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
 }
 
-
 # torch's default for floats is MKL, which leaves a third of an AMD processor's speed unused.
 _USE_ONEDNN = torch.backends.mkldnn.is_available() and "AMD" in torch.cpu.get_capabilities().get(
     "cpu_name", ""
@@ -26,66 +29,36 @@ _USE_ONEDNN = torch.backends.mkldnn.is_available() and "AMD" in torch.cpu.get_ca
 _FEWEST_ROWS_FOR_ONEDNN = 128
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if _USE_ONEDNN and len(x) >= _FEWEST_ROWS_FOR_ONEDNN and x.dtype == torch.float32:
-        return functional.linear(x.to_mkldnn(), weight, bias).to_dense()
-    return functional.linear(x, weight, bias)
-
-
-class Layout:
-    """Where each sequence lies among the packed rows."""
-
-    def __init__(self, lengths: Tensor) -> None:
-        self.lengths = lengths
-        self.starts = lengths.cumsum(0) - lengths
-
-    @cached_property
-    def present(self) -> Tensor:
-        """(sequences, longest): which places of a padded batch hold a row."""
-        return torch.arange(int(self.lengths.max())) < self.lengths[:, None]
-
-    @cached_property
-    def _places(self) -> Tensor:
-        return self.present.flatten().nonzero().flatten()
-
-    @cached_property
-    def pooled(self) -> "Layout":
-        return Layout(torch.ones_like(self.lengths))
-
-    def pad(self, rows: Tensor, filler: float = 0.0) -> Tensor:
-        """(rows, width) to (sequences, longest, width)."""
-        blank = rows.new_full((self.present.numel(), rows.shape[1]), filler)
-        return blank.index_copy(0, self._places, rows).view(*self.present.shape, -1)
-
-    def unpad(self, padded: Tensor) -> Tensor:
-        return padded.flatten(0, 1).index_select(0, self._places)
-
-
 @dataclass(frozen=True)
 class Packed:
     rows: Tensor
     layout: Layout
+    keys: Tensor | None  # for dropout; none outside training
 
 
 class TorchOps:
+    """The tables named in `sparse` get gradients that hold only the rows looked up."""
+
     def __init__(
         self,
         weights: Mapping[str, Tensor],
         inputs: Mapping[str, Tensor],
-        lengths: Tensor,
-        *,
-        training: bool = False,
+        lengths: Indexes,
+        sparse: Collection[str] = (),
     ) -> None:
-        self._weights, self._inputs, self._layout, self._training = weights, inputs, Layout(lengths), training
+        self._weights, self._inputs, self._sparse = weights, inputs, sparse
+        self._layout = Layout(lengths, next(iter(inputs.values())).device)
 
     def input(self, name: str, width: int = 0) -> Packed:
-        return Packed(self._inputs[name], self._layout)
+        return Packed(self._inputs[name], self._layout, self._inputs.get(ROW_KEYS))
 
     def embed(self, lookups: Mapping[str, Packed]) -> Packed:
-        rows = [
-            functional.embedding(ids.rows, self._weights[f"{table}.weight"]) for table, ids in lookups.items()
-        ]
-        return Packed(sum(rows[1:], rows[0]), next(iter(lookups.values())).layout)
+        tables = {f"{table}.weight": ids.rows for table, ids in lookups.items()}
+        first, *others = (
+            functional.embedding(ids, self._weights[table], sparse=table in self._sparse)
+            for table, ids in tables.items()
+        )
+        return replace(next(iter(lookups.values())), rows=sum(others, first))
 
     def linear(
         self,
@@ -96,45 +69,95 @@ class TorchOps:
         dropout: float = 0.0,
         residual: Packed | None = None,
     ) -> Packed:
-        y = _linear(x.rows, self._weights[f"{name}.weight"], self._weights[f"{name}.bias"])
-        y = functional.dropout(_ACTIVATIONS[activation](y), dropout, self._training)
-        return Packed(y if residual is None else y + residual.rows, x.layout)
+        rows = _linear(x.rows, self._weights[f"{name}.weight"], self._weights[f"{name}.bias"])
+        y = self.dropout(replace(x, rows=_ACTIVATIONS[activation](rows)), name, dropout)
+        return y if residual is None else replace(y, rows=y.rows + residual.rows)
 
     def layer_norm(self, x: Packed, name: str, eps: float) -> Packed:
         gain, bias = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
-        return Packed(functional.layer_norm(x.rows, gain.shape, gain, bias, eps), x.layout)
+        return replace(x, rows=functional.layer_norm(x.rows, gain.shape, gain, bias, eps))
 
-    def dropout(self, x: Packed, rate: float) -> Packed:
-        return Packed(functional.dropout(x.rows, rate, self._training), x.layout)
+    def dropout(self, x: Packed, name: str, rate: float) -> Packed:
+        if x.keys is None or not rate:
+            return x
+        columns = _column_keys(name, x.rows.shape[1], x.rows.device)
+        return replace(x, rows=_drop(x.rows, x.keys[:, None], columns, rate))
 
     def attention(
         self, q: Packed, k: Packed, v: Packed, *, heads: int, scale: float, dropout: float, tap: str
     ) -> Packed:
+        dropping = dropout and q.keys is not None
+        if not dropping and _flash_takes(q.rows, heads):
+            return replace(q, rows=_attend_packed(q, k, v, heads, scale))
+
         # (sequences, heads, longest, head width)
         queries, keys, values = (
             x.layout.pad(x.rows).unflatten(2, (heads, -1)).transpose(1, 2) for x in (q, k, v)
         )
-        mixed = functional.scaled_dot_product_attention(
-            queries,
-            keys,
-            values,
-            attn_mask=k.layout.present[:, None, None, :],
-            dropout_p=dropout if self._training else 0.0,
-            scale=scale,
-        )
-        return Packed(q.layout.unpad(mixed.transpose(1, 2).flatten(2)), q.layout)
+        scores = (queries * scale) @ keys.mT
+        weights = scores.masked_fill_(~k.layout.present[:, None, None, :], -torch.inf).softmax(-1)
+        if dropping and q.keys is not None:
+            rows = q.layout.pad(q.keys[:, None])[:, None]
+            columns = _column_keys(tap, k.layout.longest * heads, rows.device).view(-1, heads).T[:, None]
+            weights = _drop(weights, rows, columns.contiguous(), dropout)
+        mixed = weights @ values
+        return replace(q, rows=q.layout.unpad(mixed.transpose(1, 2).flatten(2)))
 
     def pool(self, x: Packed, how: Reduction) -> Packed:
+        starts = x.layout.bounds[:-1]
         if how == "first":
-            rows = x.rows.index_select(0, x.layout.starts)
+            rows = x.rows.index_select(0, starts)
         elif how == "mean":
             rows = x.layout.pad(x.rows).sum(1) / x.layout.lengths[:, None]
         else:
             rows = x.layout.pad(x.rows, -torch.inf).amax(1)
-        return Packed(rows, x.layout.pooled)
+        return Packed(rows, x.layout.pooled, None if x.keys is None else x.keys[starts])
 
     def normalize(self, x: Packed) -> Packed:
-        return Packed(functional.normalize(x.rows), x.layout)
+        return replace(x, rows=functional.normalize(x.rows))
 
     def tap(self, x: Packed, name: str) -> Packed:
         return x
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    if _USE_ONEDNN and plain and len(x) >= _FEWEST_ROWS_FOR_ONEDNN:
+        return functional.linear(x.to_mkldnn(), weight, bias).to_dense()
+    return functional.linear(x, weight, bias)
+
+
+def _drop(x: Tensor, row_keys: Tensor, column_keys: Tensor, rate: float) -> Tensor:
+    return x.where(row_keys * column_keys >= threshold(rate), 0).mul_(1 / (1 - rate))
+
+
+def _column_keys(site: str, count: int, device: torch.device) -> Tensor:
+    return _keys_on(device, site, round_up(count, 4096))[:count]
+
+
+@lru_cache(1024)
+def _keys_on(device: torch.device, site: str, count: int) -> Tensor:
+    return torch.from_numpy(column_keys(site, count)).to(device)
+
+
+def _flash_takes(x: Tensor, heads: int) -> bool:
+    head_width = x.shape[1] // heads
+    return x.is_cuda and x.dtype == torch.bfloat16 and head_width % 8 == 0 and head_width <= 128
+
+
+def _attend_packed(q: Packed, k: Packed, v: Packed, heads: int, scale: float) -> Tensor:
+    from torch.nn.attention.varlen import varlen_attn
+
+    queries, keys, values = (x.rows.unflatten(1, (heads, -1)) for x in (q, k, v))
+    mixed = varlen_attn(
+        queries,
+        keys,
+        values,
+        q.layout.bounds,
+        k.layout.bounds,
+        q.layout.longest,
+        k.layout.longest,
+        scale=scale,
+    )
+    assert isinstance(mixed, Tensor)
+    return mixed.flatten(1)

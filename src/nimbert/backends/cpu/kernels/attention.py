@@ -5,13 +5,14 @@ without ever combining lanes, and neither keys nor values need to be turned.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from nimbert.backends.cpu.codegen import (
     F32,
     I32,
     I64,
+    Number,
     Pointer,
     Value,
     Variable,
@@ -23,13 +24,13 @@ from nimbert.backends.cpu.codegen import (
     when,
 )
 from nimbert.backends.cpu.kernels.layout import LANES, Bounds, share, stride
-from nimbert.backends.cpu.kernels.maths import exp2, maximum, minimum
+from nimbert.backends.cpu.kernels.masks import Mask
+from nimbert.backends.cpu.kernels.maths import exp2, interleave, maximum, minimum, transpose
 from nimbert.backends.cpu.kernels.operands import (
     TOP_WEIGHT,
     Head,
     Operands,
     in_place,
-    pair,
     rounded,
     rounded_words,
 )
@@ -39,20 +40,45 @@ from nimbert.memory import round_up
 MOST_QUERIES = 2 * LANES
 
 
-def transpose(rows: Sequence[Value]) -> list[Value]:
-    """Transpose a square of vectors, by riffling its halves together once for each bit of its side."""
-    side, half = len(rows), len(rows) // 2
-    riffle = [lane // 2 + side * (lane % 2) for lane in range(2 * side)]
-    result = list(rows)
-    for _ in range(side.bit_length() - 1):
-        pairs = zip(result[:half], result[half:], strict=True)
-        result = [a.pick(lanes, b) for a, b in pairs for lanes in (riffle[:side], riffle[side:])]
-    return result
-
-
 def tile_height(vectors: int) -> int:
     """The most rows, as a divisor of `LANES`, that fit in the registers at this many vectors a row."""
     return min(8, 1 << (math.prod(target().tile) // vectors).bit_length() - 1)
+
+
+def query_blocks(queries: Value) -> Iterator[tuple[Value, Value, int]]:
+    """Loop over (first query, count, lanes): wide blocks, then a narrow one if that is enough."""
+    progress = Variable(constant(0, I64))
+    for lanes in range(min(MOST_QUERIES, target().tile[1] * LANES), 0, -LANES):
+        with repeat() as leave_unless:
+            done = progress.value
+            leave_unless(done + (lanes - LANES) < queries)
+            yield done, minimum(queries - done, lanes), lanes
+            progress.value = done + lanes
+
+
+@dataclass(frozen=True)
+class Place:
+    """One head of one sequence."""
+
+    index: Value
+    first: Value  # the first query's row
+    queries: Value
+    keys: Value
+    corner: Value  # of its queries, as an offset
+    key_corner: Value
+    width: int
+    stride: int
+    mask: Mask | None
+
+    def head(self, q: Pointer, k: Pointer, v: Pointer) -> Head:
+        corners = q + self.corner, k + self.key_corner, v + self.key_corner
+        return Head(*corners, self.queries, self.keys, self.width, self.stride)
+
+
+@dataclass(frozen=True)
+class Dropping:
+    keep: Callable[[Value, Value], Value] = lambda _, weights: weights
+    gain: Number = 1.0
 
 
 @dataclass(frozen=True)
@@ -63,6 +89,7 @@ class Attention:
     longest: int  # the most rows that a sequence can have
     precise: bool
     probabilities: bool  # also write them out, as (queries, keys × heads); only if `precise`
+    dropout: bool = False
 
     @property
     def scratch(self) -> int:
@@ -78,12 +105,41 @@ class Attention:
         return stride(self.heads * self.head_width)
 
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
-        query_table, key_table, q, k, v, scratch, out, shown = arguments.addresses(I32, I32, *[F32] * 6)
-        query_bounds, key_bounds = Bounds(query_table), Bounds(key_table)
+        tables = arguments.addresses(I32, I32, I32, I32, *[F32] * 6)
+        q, k, v, scratch, out, shown = tables[4:]
+        inverses, transposed, scores = self._areas(scratch, part)
+        for place in self._places(*tables[:4], part, parts):
+            floats, keys = place.head(q, k, v), place.keys
+            if self.precise or not target().integer_attention:
+                operands = in_place(floats)
+            else:
+                operands = rounded(floats, inverses + self._block_words, self.longest)
+            for done, count, lanes in query_blocks(place.queries):
+                score(operands, done, transposed, keys, scores, lanes)
+                totals = self._softmax(operands, scores, keys, lanes, self._dropping(place, done, lanes))
+                inverses[0] = operands.value_unit / totals
+                rows = out + (place.corner + done * self._stride)
+                self._mix(operands, scores, inverses, keys, rows, count, lanes)
+                if self.probabilities:
+                    self._show(scores, inverses, keys, shown + place.index, place.first + done, count, lanes)
+
+    def _areas(self, scratch: Pointer, part: Value) -> tuple[Pointer, Pointer, Pointer]:
         inverses = scratch + part * self.scratch
         transposed = inverses + MOST_QUERIES
-        scores = transposed + MOST_QUERIES * round_up(self.head_width, LANES)
+        return inverses, transposed, transposed + MOST_QUERIES * round_up(self.head_width, LANES)
 
+    def _places(
+        self,
+        query_table: Pointer,
+        key_table: Pointer,
+        mask: Pointer,
+        row_keys: Pointer,
+        part: Value,
+        parts: Value,
+    ) -> Iterator[Place]:
+        """Loop over the sequences, and this part's heads."""
+        query_bounds, key_bounds = Bounds(query_table), Bounds(key_table)
+        dropout = Mask(mask, row_keys) if self.dropout else None
         for sequence in loop(0, query_bounds.sequences):
             first_query, queries = query_bounds.span(sequence)
             first_key, keys = key_bounds.span(sequence)
@@ -91,38 +147,31 @@ class Attention:
                 corner, key_corner = (
                     row * self._stride + head * self.head_width for row in (first_query, first_key)
                 )
-                floats = Head(
-                    q + corner, k + key_corner, v + key_corner, queries, keys, self.head_width, self._stride
+                yield Place(
+                    head,
+                    first_query,
+                    queries,
+                    keys,
+                    corner,
+                    key_corner,
+                    self.head_width,
+                    self._stride,
+                    dropout,
                 )
-                if self.precise or not target().integer_attention:
-                    operands = in_place(floats)
-                else:
-                    operands = rounded(floats, inverses + self._block_words, self.longest)
 
-                progress = Variable(constant(0, I64))
-                for lanes in range(min(MOST_QUERIES, target().tile[1] * LANES), 0, -LANES):
-                    with repeat() as leave_unless:
-                        done = progress.value
-                        leave_unless(done + (lanes - LANES) < queries)
-                        count = minimum(queries - done, lanes)
-                        _transpose_queries(operands, done, transposed, lanes)
-                        _score(operands, transposed, keys, scores, lanes)
-                        inverses[0] = operands.value_unit / self._softmax(operands, scores, keys, lanes)
-                        self._mix(
-                            operands,
-                            scores,
-                            inverses,
-                            keys,
-                            out + (corner + done * self._stride),
-                            count,
-                            lanes,
-                        )
-                        if self.probabilities:
-                            self._show(scores, inverses, keys, shown + head, first_query + done, count, lanes)
-                        progress.value = done + lanes
+    def _dropping(self, place: Place, done: Value, lanes: int) -> Dropping:
+        """Dropout for a block of queries, as a function of a key and its weights. It does not rescale."""
+        if (mask := place.mask) is None:
+            return Dropping()
+        rows = mask.rows.load(place.first + done, lanes)
+        return Dropping(
+            lambda key, x: mask.keep(x, rows, mask.columns[key * self.heads + place.index]), mask.gain
+        )
 
-    def _softmax(self, operands: Operands, scores: Pointer, keys: Value, lanes: int) -> Value:
-        """Replace the scores by their exponentials, and return each query's sum."""
+    def _softmax(
+        self, operands: Operands, scores: Pointer, keys: Value, lanes: int, dropping: Dropping
+    ) -> Value:
+        """Replace the scores by their exponentials, and return what each query's must be divided by."""
         sums, unit = scores.view(operands.scoring.sum), operands.score_unit * (self.scale / math.log(2))
         peak, total = Variable(sums.load(0, lanes)), Variable(constant(0.0, F32, lanes))
         for key in loop(1, keys):
@@ -133,18 +182,18 @@ class Attention:
                 (sums.load(key * lanes, lanes) - peak.value).to(F32), precise=self.precise, unit=unit
             )
             total.value += result
-            return result
+            return dropping.keep(key, result)
 
         if operands.mixing is FLOATS:
             for key in loop(0, keys):
                 scores[key * lanes] = weight(key)
-            return total.value
+            return total.value / dropping.gain
         pairs = keys // 2
         for step in loop(0, pairs):
-            scores[step * lanes] = pair(weight(2 * step), weight(2 * step + 1), TOP_WEIGHT)
+            scores[step * lanes] = interleave([weight(2 * step), weight(2 * step + 1)], TOP_WEIGHT)
         with when(2 * pairs < keys):
-            scores[pairs * lanes] = pair(weight(keys - 1), constant(0.0, F32, lanes), TOP_WEIGHT)
-        return total.value * TOP_WEIGHT
+            scores[pairs * lanes] = interleave([weight(keys - 1), constant(0.0, F32, lanes)], TOP_WEIGHT)
+        return total.value * TOP_WEIGHT / dropping.gain
 
     def _mix(
         self,
@@ -199,7 +248,11 @@ def _transpose_queries(operands: Operands, first: Value, transposed: Pointer, la
                 transposed[(word + c) * lanes + query] = column
 
 
-def _score(operands: Operands, transposed: Pointer, keys: Value, scores: Pointer, lanes: int) -> None:
+def score(
+    operands: Operands, first: Value, transposed: Pointer, keys: Value, scores: Pointer, lanes: int
+) -> None:
+    """Every key's products with a block of queries, as a vector for each key."""
+    _transpose_queries(operands, first, transposed, lanes)
     product, queries = operands.scoring, transposed.view(operands.scoring.input)
     zeros = [constant(0, product.sum, LANES)] * (lanes // LANES)
     height = tile_height(len(zeros))
@@ -207,5 +260,5 @@ def _score(operands: Operands, transposed: Pointer, keys: Value, scores: Pointer
         rows, strides = operands.k + key * operands.stride, (operands.stride, 1)
         sums = tile(product, zeros, height, operands.depth, rows, strides, queries, lanes * product.group)
         for r in range(height):
-            for i, score in enumerate(sums[r]):
-                scores[(key + r) * lanes + i * LANES] = score
+            for i, total in enumerate(sums[r]):
+                scores[(key + r) * lanes + i * LANES] = total

@@ -1,11 +1,11 @@
 """Elementary functions on vectors. Their polynomials are fitted when a kernel is compiled."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nimbert.backends.cpu.codegen import F32, I32, Number, Value, intrinsic, select, target, unify
+from nimbert.backends.cpu.codegen import F32, I32, Number, Value, constant, intrinsic, select, target, unify
 from nimbert.backends.ops import Activation
 
 # Adding this leaves a float's nearest integer in the low bits of its mantissa.
@@ -34,6 +34,28 @@ def reduce(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
     while x.lanes > 1:
         x = combine(*x.split(2))
     return x.lane(0)
+
+
+def transpose(rows: Sequence[Value]) -> list[Value]:
+    """Transpose a square of vectors, by riffling its halves together once for each bit of its side."""
+    side, half = len(rows), len(rows) // 2
+    riffle = [lane // 2 + side * (lane % 2) for lane in range(2 * side)]
+    result = list(rows)
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(result[:half], result[half:], strict=True)
+        result = [a.pick(lanes, b) for a, b in pairs for lanes in (riffle[:side], riffle[side:])]
+    return result
+
+
+def interleave(vectors: Sequence[Value], gain: Number, zero_point: int = 0) -> Value:
+    """Two or four vectors times `gain`, rounded into the halves or quarters of each 32-bit lane."""
+    bits = 32 // len(vectors)
+    words, *others = (
+        multiply_add(x, gain, ROUNDER + zero_point).view(I32) & ((1 << bits) - 1) for x in vectors
+    )
+    for place, field in enumerate(others, 1):
+        words |= field << (place * bits)
+    return words
 
 
 def polynomial(
@@ -86,3 +108,18 @@ def activate(x: Value, activation: Activation | None, *, precise: bool) -> Value
         root = polynomial(t, lambda t: tail(t) ** 0.25, (0, reach), 4, lambda t: (t + 0.1) * tail(t) ** 0.75)
         height = (root * root) * (root * root)
     return multiply_add(-t, height, maximum(x, 0.0))
+
+
+def slope(x: Value, activation: Activation) -> Value:
+    """The activation's derivative, within 2e-3."""
+    if activation == "relu":
+        return select(x > 0.0, constant(1.0, F32, x.lanes), 0.0)
+    if activation == "tanh":
+        y = activate(x, activation, precise=False)
+        return 1.0 - y * y
+
+    def bump(t: float) -> float:
+        return t * _GELU_TAILS[activation](t)
+
+    rise = polynomial(minimum(abs(x), 4.0), lambda t: (bump(t + 1e-6) - bump(t - 1e-6)) / 2e-6, (0, 4.0), 7)
+    return select(x > 0.0, 1.0 - rise, rise)

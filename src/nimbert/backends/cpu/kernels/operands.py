@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nimbert.backends.cpu.codegen import F32, I16, I32, Index, Number, Pointer, Value, Variable, loop, target
 from nimbert.backends.cpu.kernels.layout import LANES, SPARE_ROWS
-from nimbert.backends.cpu.kernels.maths import ROUNDER, maximum, minimum, multiply_add, reduce
+from nimbert.backends.cpu.kernels.maths import ROUNDER, interleave, maximum, minimum, multiply_add, reduce
 from nimbert.backends.cpu.kernels.tile import FLOATS, WORDS, Product, int8_product
 
 TOP_WEIGHT = 8192  # what a query's largest softmax weight is rounded to
@@ -85,15 +85,9 @@ def rounded(head: Head, scratch: Pointer, longest: int) -> Operands:
     for row in loop(0, head.queries):
         q[row * lanes] = multiply_add(row_of(head.q, row), q_gains, ROUNDER).view(I32).to(scoring.input)
     for step in loop(0, (head.keys + 1) // 2):  # the row after an odd one out is not ours, and gets no weight
-        v[step * lanes] = pair(row_of(head.v, 2 * step), row_of(head.v, 2 * step + 1), v_gain)
+        v[step * lanes] = interleave([row_of(head.v, 2 * step), row_of(head.v, 2 * step + 1)], v_gain)
     words = q.view(I32), k.view(I32), -(-head.width // scoring.group), lanes // scoring.group
     return Operands(scoring, *words, WORDS, v.view(I16), 2 * lanes, score_unit, value_unit)
-
-
-def pair(low: Value, high: Value, gain: Number) -> Value:
-    """Two vectors times `gain`, rounded into the halves of each lane."""
-    low, high = (multiply_add(half, gain, ROUNDER).view(I32) for half in (low, high))
-    return (low & 0xFFFF) | (high << 16)
 
 
 def _lanes(width: int) -> int:

@@ -4,9 +4,21 @@ Each channel is shifted and scaled, then blocks of channels are rotated, which s
 over its whole block. Only then is the row rounded, with a scale of its own.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from nimbert.backends.cpu.codegen import F32, I32, Pointer, Value, Variable, blocks, constant, loop, target
+from nimbert.backends.cpu.codegen import (
+    F32,
+    I32,
+    Index,
+    Pointer,
+    Value,
+    Variable,
+    blocks,
+    constant,
+    loop,
+    target,
+)
 from nimbert.backends.cpu.kernels.layout import BLOCK, LANES, Bounds, share, stride
 from nimbert.backends.cpu.kernels.maths import ROUNDER, maximum, multiply_add, reduce
 from nimbert.backends.cpu.kernels.tile import Product, int8_product
@@ -28,6 +40,23 @@ def rotate(x: Value) -> Value:
     return x
 
 
+def round_row(
+    width: int, block: Callable[[Index, int], Value], floats: Pointer, out: Pointer, zero_point: int
+) -> Value:
+    """Write the row that `block(start, count)` gives to `floats`, round it into `out`, and return its scale."""
+    peaks = Variable(constant(1e-30, F32, BLOCK))
+    for at, count in blocks(width, BLOCK):
+        floats[at] = values = block(at, count)
+        peaks.value = maximum(abs(values), peaks.value)
+    peak = reduce(peaks.value, maximum)
+
+    inverse, integers = 127.0 / peak, out.view(int8_product(target()).input)
+    for at in loop(0, width, BLOCK):
+        rounded = multiply_add(floats.load(at, BLOCK), inverse, ROUNDER + zero_point)
+        integers[at] = rounded.view(I32).to(integers.element)
+    return peak * (1 / 127)
+
+
 @dataclass(frozen=True)
 class Quantize:
     width: int
@@ -39,19 +68,12 @@ class Quantize:
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
         bounds, x, gains, shifts, scratch, out, scales = arguments.addresses(I32, *[F32] * 6)
         product = int8_product(target())
-        rotated = scratch + part * self.scratch
         for row in share(Bounds(bounds).rows, part, parts):
-            source = x + row * stride(self.width)
-            peaks = Variable(constant(1e-20, F32, BLOCK))
-            for at, count in blocks(self.width, BLOCK):
-                block = rotate(multiply_add(*(p.load(at, BLOCK, count) for p in (source, gains, shifts))))
-                rotated[at] = block
-                peaks.value = maximum(abs(block), peaks.value)
-            peak = reduce(peaks.value, maximum)
-            scales[row] = peak * (1 / 127)
 
-            inverse = 127.0 / peak
-            integers = (out + row * quantized_stride(self.width, product)).view(product.input)
-            for at in loop(0, self.width, BLOCK):
-                rounded = multiply_add(rotated.load(at, BLOCK), inverse, ROUNDER + product.zero_point)
-                integers[at] = rounded.view(I32).to(product.input)
+            def conditioned(at: Index, count: int, source: Pointer = x + row * stride(self.width)) -> Value:
+                return rotate(multiply_add(*(p.load(at, BLOCK, count) for p in (source, gains, shifts))))
+
+            integers = out + row * quantized_stride(self.width, product)
+            scales[row] = round_row(
+                self.width, conditioned, scratch + part * self.scratch, integers, product.zero_point
+            )

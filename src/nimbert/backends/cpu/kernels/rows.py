@@ -20,12 +20,19 @@ from nimbert.backends.cpu.kernels.maths import maximum, minimum, multiply_add, r
 from nimbert.backends.ops import Reduction
 
 
-def _row_sum(row: Pointer, width: int, term: Callable[[Value], Value]) -> Value:
+def row_sum(width: int, term: Callable[..., Value], *rows: Pointer) -> Value:
     total = Variable(constant(0.0, F32, BLOCK))
     for at, count in blocks(width, BLOCK):
-        terms = term(row.load(at, BLOCK, count))
+        terms = term(*(row.load(at, BLOCK, count) for row in rows))
         total.value += terms.pick(lane if lane < count else BLOCK for lane in range(BLOCK))
     return reduce(total.value, add)
+
+
+def standardizers(row: Pointer, width: int, eps: float) -> tuple[Value, Value]:
+    """The row's mean, and the inverse of its standard deviation."""
+    mean = row_sum(width, lambda block: block, row) * (1 / width)
+    variance = row_sum(width, lambda block: (block - mean) * (block - mean), row) * (1 / width)
+    return mean, 1.0 / sqrt(variance + eps)
 
 
 @dataclass(frozen=True)
@@ -57,9 +64,7 @@ class LayerNorm:
             self._normalize(x + row * stride(self.width), gains, biases, out + row * stride(self.width))
 
     def _normalize(self, x: Pointer, gains: Pointer, biases: Pointer, out: Pointer) -> None:
-        mean = _row_sum(x, self.width, lambda block: block) * (1 / self.width)
-        variance = _row_sum(x, self.width, lambda block: (block - mean) * (block - mean)) * (1 / self.width)
-        inverse = 1.0 / sqrt(variance + self.eps)
+        mean, inverse = standardizers(x, self.width, self.eps)
         for at, count in blocks(self.width, BLOCK):
             block, gain, bias = (pointer.load(at, BLOCK, count) for pointer in (x, gains, biases))
             out.store(at, multiply_add((block - mean) * inverse, gain, bias), count)
@@ -73,7 +78,7 @@ class Normalize:
         bounds, x, out = arguments.addresses(I32, F32, F32)
         for row in share(Bounds(bounds).rows, part, parts):
             start = row * stride(self.width)
-            inverse = 1.0 / maximum(sqrt(_row_sum(x + start, self.width, lambda block: block * block)), 1e-12)
+            inverse = 1.0 / maximum(sqrt(row_sum(self.width, lambda block: block * block, x + start)), 1e-12)
             for at, count in blocks(self.width, BLOCK):
                 out.store(start + at, x.load(start + at, BLOCK, count) * inverse, count)
 

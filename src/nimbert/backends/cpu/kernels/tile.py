@@ -79,7 +79,7 @@ def tile(
     rows: int,
     steps: Index,
     inputs: Pointer,
-    input_strides: tuple[int, int],
+    input_strides: tuple[Index, int],
     weights: Pointer,
     weight_stride: int,
     each_step: Callable[[Value], None] = lambda _: None,
@@ -97,7 +97,7 @@ def tile(
         each_step(step)
         line = [weights.load(step * weight_stride + size * v, size) for v in range(len(initial))]
         for r, row in enumerate(sums):
-            word = words[step * between_steps + r * between_rows]
+            word = words[step * between_steps + between_rows * r]
             for total, columns in zip(row, line, strict=True):
                 total.value = product.accumulate(total.value, word, columns)
     return [[total.value for total in row] for row in sums]

@@ -1,0 +1,63 @@
+"""Test accuracy after training in int8 and in fp32: `python -m benchmarks.training.accuracy`."""
+
+import argparse
+import csv
+import statistics
+from collections.abc import Callable
+from tempfile import TemporaryDirectory
+
+import nimbert
+from benchmarks.training.jobs import DISTILBERT
+from benchmarks.workloads import BERT, DATA, MINILM
+
+Split = tuple[object, object]
+
+
+def _sst2() -> Split:
+    return DATA / "sst2/stsa.binary.train", DATA / "sst2/stsa.binary.test"
+
+
+def _banking77() -> Split:
+    return DATA / "banking77/train.csv", DATA / "banking77/test.csv"
+
+
+def _waimai() -> Split:
+    with (DATA / "waimai_10k/waimai_10k.csv").open(encoding="utf-8", newline="") as stream:
+        rows = list(csv.DictReader(stream))
+    return [row for index, row in enumerate(rows) if index % 10 != 9], rows[9::10]
+
+
+# The model, the data and the epochs, which are fewer than the default to make fp32 affordable.
+CASES: dict[str, tuple[str, Callable[[], Split], int]] = {
+    "sst2-distilbert": (DISTILBERT, _sst2, 1),
+    "sst2-roberta": ("FacebookAI/roberta-base", _sst2, 1),
+    "sst2-minilm": (MINILM, _sst2, 1),
+    "banking77-bert": (BERT, _banking77, 2),
+    "waimai-chinese-bert": ("google-bert/bert-base-chinese", _waimai, 1),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--precisions", nargs="+", choices=["int8", "fp32"], default=["int8", "fp32"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    chosen = parser.parse_args()
+    print("| Case | Trained in | Test accuracy by seed | Mean |\n|---|---|---|--:|")
+    for case in chosen.cases:
+        base, split, epochs = CASES[case]
+        train, test = split()
+        for precision in chosen.precisions:
+            scores = []
+            for seed in chosen.seeds:
+                with TemporaryDirectory() as folder:
+                    model = nimbert.finetune(
+                        train, f"{folder}/model", model=base, epochs=epochs, precision=precision, device="cpu", seed=seed
+                    )
+                    scores.append(100 * nimbert.evaluate(model, test).accuracy)
+            each = ", ".join(f"{score:.2f}" for score in scores)
+            print(f"| {case} | {precision} | {each} | {statistics.mean(scores):.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""The peer: the transformers Trainer, at its defaults and tuned."""
+
+import time
+from tempfile import TemporaryDirectory
+
+from benchmarks.training.jobs import LIMIT, Job
+
+_TUNED = {"optim": "adamw_torch_fused", "train_sampling_strategy": "group_by_length"}
+SETTINGS = {
+    "defaults": {},
+    "tuned": _TUNED,
+    "tuned+compile": _TUNED | {"torch_compile": True},
+    "tuned+bf16": _TUNED | {"bf16": True},
+    "tuned+bf16+compile": _TUNED | {"bf16": True, "torch_compile": True},
+}
+
+
+def epoch_seconds(job: Job, setting: str, epochs: int, device: str) -> list[float]:
+    import torch
+    import transformers
+    from transformers import trainer_pt_utils
+
+    rows = job.rows()
+    labels = sorted({row["label"] for row in rows})
+    tokenizer = transformers.AutoTokenizer.from_pretrained(job.model)
+    examples = [
+        {**tokenizer(row["text"], truncation=True, max_length=LIMIT), "label": labels.index(row["label"])}
+        for row in rows
+    ]
+    # It sorts 50 batches at a time in a file of real size, but fewer in one as small as this.
+    grouped = trainer_pt_utils.get_length_grouped_indices
+    trainer_pt_utils.get_length_grouped_indices = lambda *given, **named: grouped(*given, 50, **named)
+    marks = []
+
+    class Clock(transformers.TrainerCallback):
+        def on_epoch_begin(self, *_, **__):
+            if device == "cuda":
+                torch.cuda.synchronize()
+            marks.append(time.perf_counter())
+
+        on_epoch_end = on_epoch_begin
+
+    with TemporaryDirectory() as folder:
+        arguments = transformers.TrainingArguments(
+            folder,
+            num_train_epochs=epochs,
+            per_device_train_batch_size=job.batch_size,
+            use_cpu=device == "cpu",
+            save_strategy="no",
+            disable_tqdm=True,
+            report_to=[],
+            **SETTINGS[setting],
+        )
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(
+            job.model, num_labels=len(labels)
+        )
+        trainer = transformers.Trainer(
+            model, arguments, train_dataset=examples, processing_class=tokenizer, callbacks=[Clock()]
+        )
+        trainer.remove_callback(transformers.PrinterCallback)
+        trainer.train()
+    return [end - begin for begin, end in zip(marks[::2], marks[1::2], strict=True)]

@@ -1,0 +1,98 @@
+"""A trained model's folder: checking that it is free, and filling it."""
+
+import logging
+from dataclasses import asdict
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from nimbert import atomic
+from nimbert.api.columns import text_of
+from nimbert.api.judging import Answers, save_threshold
+from nimbert.api.labelled import Labelled
+from nimbert.checkpoints.checkpoint import (
+    REPORT_FILE,
+    SAVED_FILES,
+    SETTINGS_FILE,
+    read_checkpoint,
+    write_settings,
+)
+from nimbert.errors import NimbertError
+from nimbert.runtime.engine import Engine
+from nimbert.runtime.model import Model
+from nimbert.runtime.samples import own_texts
+from nimbert.tasks.classify import Classify
+from nimbert.training.history import History
+
+log = logging.getLogger("nimbert")
+
+
+def check_folder(folder: Path, overwrite: bool) -> None:
+    """Saving replaces the whole folder, so it must hold nothing but a model that we saved."""
+    atomic.check_destination(folder, overwrite=overwrite, folder=True)
+    if folder.resolve() == Path.cwd():
+        raise NimbertError("the model needs a folder of its own, not the working folder")
+    present = {path.name for path in folder.iterdir()} - {".DS_Store"} if folder.exists() else set()
+    if foreign := sorted(present - set(SAVED_FILES) if SETTINGS_FILE in present else present):
+        raise NimbertError(
+            f"{folder} holds {foreign[0]}, which nimbert did not save: move it, or choose another name"
+        )
+
+
+def numbered(folder: Path, number: int) -> Path:
+    return folder if number == 1 else Path(f"{folder.resolve()}-{number}")
+
+
+def free_number(folder: Path, overwrite: bool) -> int:
+    """Something may have taken the name during training. Neither it nor the new model may be lost."""
+    try:
+        check_folder(folder, overwrite)
+    except NimbertError as error:
+        number = next(number for number in count(2) if not numbered(folder, number).exists())
+        log.warning("Saving to %s instead, because %s", numbered(folder, number), error)
+        return number
+    return 1
+
+
+def complete(
+    draft: Path,
+    name: str,
+    settings: dict[str, Any],
+    data: Labelled,
+    history: History,
+    min_precision: float | None,
+    threads: int,
+) -> None:
+    """To a folder that holds the weights, add the settings, the int8 calibration and the report."""
+    from nimbert.api.report import render_report
+
+    log.info("Calibrating int8 and checking it against fp32")
+    settings = settings | {"pairs": data.columns.pair is not None, "columns": asdict(data.columns)}
+    if data.dev_is_split:
+        settings["training"] = settings["training"] | {"dev_rows": [example.row for example in data.dev]}
+    write_settings(draft, settings | {"calibration": _calibrate(draft, data, threads)})
+
+    model, answers = Model(str(draft), threads=threads, device="cpu"), None
+    if data.dev:
+        answers = Answers.of(model, data.dev, data.targets[len(data.train) :])
+        scores = answers.evaluation(None)
+        log.info(
+            f"On {scores.rows:,} dev rows it gets {scores.accuracy:.1%} right; "
+            f"the commonest label alone gets {scores.majority_baseline:.1%}"
+        )
+        dev = {"rows": scores.rows, "accuracy": scores.accuracy, "macro_f1": scores.macro_f1}
+        model.checkpoint.settings["training"]["dev"] = dev
+        write_settings(draft, model.checkpoint.settings)
+        if min_precision:
+            save_threshold(model, answers, min_precision)
+    report = render_report(name, settings["training"], history, data.dev, answers, model.unsure_below)
+    (draft / REPORT_FILE).write_text(report, encoding="utf-8", errors="replace")
+    # git and the hub's uploader both read this.
+    (draft / ".gitignore").write_text(f"# It quotes the dev data.\n{REPORT_FILE}\n")
+
+
+def _calibrate(folder: Path, data: Labelled, threads: int) -> dict[str, Any]:
+    saved, task = read_checkpoint(str(folder)), Classify(data.labels)
+    sample, held_out = own_texts(list(map(text_of, data.train)), list(map(text_of, data.dev)))
+    engine = Engine(saved, task.head_shapes(saved.config), "auto", threads)
+    return {"valid_for": engine.scope(task), **engine.calibrate(task, sample, held_out, "own").to_json()}

@@ -1,0 +1,124 @@
+"""A recorded model that can be run forwards and backwards, and updated."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nimbert.backends import dropout
+from nimbert.backends.cpu import isa
+from nimbert.backends.cpu.graph import record
+from nimbert.backends.cpu.learning.adamw import Update
+from nimbert.backends.cpu.learning.columns import SPARE_TOKENS
+from nimbert.backends.cpu.learning.parameters import Parameters
+from nimbert.backends.cpu.learning.passes import Passes
+from nimbert.backends.cpu.packing import Conditioning
+from nimbert.backends.cpu.schedule import Buffer
+from nimbert.backends.cpu.workspace import Workspace
+from nimbert.backends.ops import Floats, Forward, Weights
+from nimbert.text.batch import Batch
+
+
+class Learner:
+    """It holds the activations of one batch, of up to `capacity` rows, and is for one thread to call."""
+
+    def __init__(self, forward: Forward, initial: Weights, longest: int, capacity: int, threads: int) -> None:
+        instructions = isa.chosen()
+        self._graph, self._capacity, self._threads = (
+            record(forward, initial, longest, training=True),
+            capacity,
+            threads,
+        )
+        self._parameters = Parameters(self._graph, initial, instructions, threads)
+        self._passes = Passes(self._graph, self._parameters, instructions)
+        self._space = Workspace(self._passes, instructions, capacity + SPARE_TOKENS)
+        self._heights = {"rows": 0, "sequences": 0}
+        self._measured = True
+        self.batch: Batch | None = None  # whose activations are held
+
+    @property
+    def lookups(self) -> dict[str, str]:
+        """The tables whose rows `forward` takes the sum of, and the batch's array that indexes each."""
+        start = self._passes.start
+        return {table: ids.name for table, ids in zip(start.options["tables"], start.sources, strict=True)}
+
+    @property
+    def weights(self) -> dict[str, Floats]:
+        return {name: p.plain(p.weight) for name, p in self._parameters.named.items()}
+
+    @property
+    def gradients(self) -> dict[str, Floats]:
+        return {name: p.plain(p.gradient) for name, p in self._parameters.named.items()}
+
+    @property
+    def state(self) -> dict[str, NDArray[Any]]:
+        """What, beside the weights, later steps depend on. After writing to either, call `pack`."""
+        state = {f"moments/{name}": p.plain(p.moments) for name, p in self._parameters.named.items()}
+        for name, site in self._parameters.sites.items():
+            state |= {f"centres/{name}": site.conditioning.centre, f"gains/{name}": site.conditioning.gain}
+        return state
+
+    def pack(self) -> None:
+        self._parameters.pack()
+        self.batch = None
+
+    def forward(self, batch: Batch, embedded: Floats) -> Floats:
+        if not (
+            0 < batch.rows <= self._capacity
+            and 0 < batch.lengths.min() <= batch.lengths.max() <= self._graph.longest
+        ):
+            raise ValueError("the batch does not fit the workspace")
+        passes, keys = self._passes, batch.arrays.get(dropout.ROW_KEYS)
+        self._space.set_bounds(batch.bounds)
+        self.batch, self._heights = batch, {"rows": batch.rows, "sequences": len(batch)}
+        for node, table in passes.masks.items():
+            rate = 0.0 if keys is None else node.options["dropout"]
+            table[0], table.view(np.float32)[1] = dropout.threshold(rate), 1 / (1 - rate)
+        if keys is not None:
+            self._view(passes.row_keys["rows"], "rows", 1)[:, 0] = keys
+            self._view(passes.row_keys["sequences"], "sequences", 1)[:, 0] = keys[batch.bounds[:-1]]
+        self._view(passes.places[passes.start], "rows", passes.start.width)[:] = embedded
+        self._space.run(passes.forward, self._threads)
+        return self._view(passes.places[passes.result], passes.result.rows, passes.result.width).copy()
+
+    def backward(self, gradient: Floats) -> Floats:
+        """Add to the weights' gradients, and return that of `embedded`."""
+        passes = self._passes
+        if not passes.earlier_passes[0]:
+            self._parameters.vectors.gradient[:] = 0
+        self._view(passes.result_gradient, passes.result.rows, passes.result.width)[:] = gradient
+        self._space.run(passes.backward, self._threads)
+        passes.earlier_passes += 1
+        return self._view(passes.start_gradient, "rows", passes.start.width).copy()
+
+    def all_gradients(self) -> Floats:
+        """One flat array, for the caller to change."""
+        if not self._passes.earlier_passes[0]:
+            self._parameters.gradients[:] = 0
+        self._measured = False
+        return self._parameters.gradients
+
+    def gradient_norm(self) -> float:
+        if not self._measured:
+            self._space.run(self._passes.measure, self._threads)
+        squares = np.concatenate([*self._passes.squares, np.square(self._parameters.vectors.gradient[0])])
+        return math.sqrt(squares.sum(dtype=np.float64))
+
+    def update(self, update: Update) -> None:
+        self._parameters.update(update)
+        self._passes.earlier_passes[0], self._measured, self.batch = 0, True, None
+
+    def recalibrate(self) -> None:
+        """Condition every site for the activations of the last forward pass."""
+        weights = self.weights
+        for name, site in self._parameters.sites.items():
+            x = self._graph.sites[name][0].sources[0]
+            mean, square = site.sums[:, : x.width].astype(np.float64) / self._heights[x.rows]
+            matrices = [weights[f"{layer}.weight"] for layer in site.layers]
+            fresh = Conditioning.balancing(mean, np.sqrt(np.maximum(square - mean**2, 0)), matrices)
+            site.conditioning.centre[:], site.conditioning.gain[:] = fresh.centre, fresh.gain
+        self.pack()
+
+    def _view(self, buffer: Buffer, rows: str, width: int) -> NDArray[Any]:
+        return self._space.arrays[buffer][: self._heights[rows], :width]

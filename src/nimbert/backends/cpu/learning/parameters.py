@@ -1,0 +1,124 @@
+"""The weights that the engine trains, with their gradients, moments and int8 forms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nimbert.backends.cpu import jit, threads
+from nimbert.backends.cpu.graph import Graph
+from nimbert.backends.cpu.isa import InstructionSet
+from nimbert.backends.cpu.kernels.layout import stride
+from nimbert.backends.cpu.learning.adamw import AdamW, Update
+from nimbert.backends.cpu.learning.columns import ColumnsToPanels
+from nimbert.backends.cpu.packing import Conditioning, int8_panel_bytes, pack_weights
+from nimbert.backends.ops import Floats, Weights
+from nimbert.memory import aligned_zeros, round_up
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """Rows laid out as a tensor's are. A vector is one row."""
+
+    shape: tuple[int, ...]
+    weight: Floats
+    gradient: Floats
+    moments: NDArray[np.int32]
+
+    def plain(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """A view without the padding."""
+        return rows[0, : self.shape[0]] if len(self.shape) == 1 else rows[: self.shape[0], : self.shape[1]]
+
+
+class Site:
+    """The input that some linear layers share: how it is conditioned, and its sums in the last forward pass."""
+
+    def __init__(self, width: int, layers: Sequence[str]) -> None:
+        self.layers = layers
+        self.conditioning = Conditioning(np.zeros(width, np.float32), np.ones(width, np.float32))
+        self.shift = np.zeros(width, np.float32)
+        self.sums = np.zeros((2, stride(width)), np.float32)
+
+
+class Parameters:
+    """Those of a graph's linear layers and norms."""
+
+    def __init__(self, graph: Graph, initial: Weights, isa: InstructionSet, thread_count: int) -> None:
+        self._isa, self._threads = isa, thread_count
+        layers = [node.name for node in graph.nodes if node.operation in ("linear", "layer_norm")]
+        shapes = {
+            name: initial[name].shape for layer in layers for name in (f"{layer}.weight", f"{layer}.bias")
+        }
+        names = sorted(shapes, key=lambda name: len(shapes[name]))  # vectors first
+        # A product may run a row past the last, up to an even number.
+        heights = [round_up(shapes[name][0], 2) if len(shapes[name]) == 2 else 1 for name in names]
+        ends = np.cumsum(
+            [height * stride(shapes[name][-1]) for name, height in zip(names, heights, strict=True)]
+        )
+        memory = [aligned_zeros(ends[-1], dtype) for dtype in (np.float32, np.float32, np.int32)]
+        self.named: dict[str, Parameter] = {}
+        for name, height, *arrays in zip(
+            names, heights, *(np.split(m, ends[:-1]) for m in memory), strict=True
+        ):
+            parameter = self.named[name] = Parameter(shapes[name], *(a.reshape(height, -1) for a in arrays))
+            parameter.plain(parameter.weight)[:] = initial[name]
+        vector_words = ends[sum(len(shape) == 1 for shape in shapes.values()) - 1]
+        self.vectors = Parameter((vector_words,), *(m[None, :vector_words] for m in memory))
+        self.gradients: Floats = memory[1]
+
+        self.sites = {
+            name: Site(linears[0].sources[0].width, [linear.name for linear in linears])
+            for name, linears in graph.sites.items()
+        }
+        sizes = {
+            (layer, backward): int8_panel_bytes(*shapes[f"{layer}.weight"][:: -1 if backward else 1], isa)
+            for site in self.sites.values()
+            for layer in site.layers
+            for backward in (False, True)
+        }
+        ends = np.cumsum(list(sizes.values()))
+        self.panels = dict(zip(sizes, np.split(aligned_zeros(ends[-1], np.uint8), ends[:-1]), strict=True))
+        self.pack()
+
+    def pack(self) -> None:
+        """Bring the int8 forms up to date with the weights and the conditioning."""
+        for site in self.sites.values():
+            site.shift[:] = -site.conditioning.centre * site.conditioning.gain
+        self._each_layer(None)
+
+    def update(self, update: Update) -> None:
+        self._adamw(self.vectors, update)
+        self._each_layer(update)
+
+    def _each_layer(self, update: Update | None) -> None:
+        """A thread takes a layer whole. While one waits for memory, another can be packing from cache."""
+        work = threads.SharedWork(
+            [
+                partial(self._refresh, site, layer, update)
+                for site in self.sites.values()
+                for layer in site.layers
+            ]
+        )
+        work.offer(self._threads)
+        work.finish()
+
+    def _refresh(self, site: Site, layer: str, update: Update | None) -> None:
+        matrix, bias = self.named[f"{layer}.weight"], self.named[f"{layer}.bias"]
+        if update:
+            self._adamw(matrix, update)
+        pack_weights(
+            matrix.weight, bias.plain(bias.weight), site.conditioning, self.panels[layer, False], self._isa
+        )
+        width, depth = matrix.shape
+        bounds, unused = np.array([1, 0, width], np.int32), np.empty_like(site.sums)
+        jit.run(ColumnsToPanels(depth), self._isa, bounds, matrix.weight, self.panels[layer, True], unused)
+
+    def _adamw(self, parameter: Parameter, update: Update) -> None:
+        size, constants = (
+            np.array([parameter.weight.size], np.int32),
+            update.constants(decayed=len(parameter.shape) == 2),
+        )
+        jit.run(AdamW(), self._isa, size, constants, parameter.weight, parameter.gradient, parameter.moments)

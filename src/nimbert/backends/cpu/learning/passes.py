@@ -1,0 +1,177 @@
+"""From a recorded graph to the kernel calls of its forward pass, and then, in reverse, its backward pass."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nimbert.backends import dropout
+from nimbert.backends.cpu.graph import RESULT, Graph, Node, Rows
+from nimbert.backends.cpu.isa import InstructionSet
+from nimbert.backends.cpu.kernels.attention import Attention
+from nimbert.backends.cpu.kernels.layout import BLOCK, stride
+from nimbert.backends.cpu.kernels.masks import MASK_HEADER, Dropout
+from nimbert.backends.cpu.kernels.quantize import Quantize, quantized_stride
+from nimbert.backends.cpu.kernels.rows import LayerNorm, Pool
+from nimbert.backends.cpu.kernels.tile import int8_product
+from nimbert.backends.cpu.learning.adamw import RowSquares
+from nimbert.backends.cpu.learning.attention import AttentionGradient
+from nimbert.backends.cpu.learning.columns import ColumnsToPanels, ColumnsToRows
+from nimbert.backends.cpu.learning.parameters import Parameters
+from nimbert.backends.cpu.learning.products import Forward, InputGradient, Unwind, WeightGradient
+from nimbert.backends.cpu.learning.rows import NormInputGradient, NormWeightGradient, PoolGradient
+from nimbert.backends.cpu.schedule import Argument, Buffer, Schedule, Step
+from nimbert.backends.ops import Floats
+from nimbert.memory import aligned_zeros, round_up
+
+
+class Passes(Schedule):
+    """They start from the summed embeddings, and end at their gradient: the tables are the caller's."""
+
+    def __init__(self, graph: Graph, parameters: Parameters, isa: InstructionSet) -> None:
+        self.result = graph.outputs[RESULT]
+        reread = [
+            x for node in graph.nodes if node.operation in ("layer_norm", "attention") for x in node.sources
+        ]
+        super().__init__(graph, kept=[self.result, *reread])
+        self._parameters, self._product = parameters, int8_product(isa)
+        self._sites = {linear: name for name, linears in graph.sites.items() for linear in linears}
+        self._quantized: dict[Node, tuple[Buffer, Buffer]] = {}
+        self._input_panels: dict[Node, Buffer] = {}
+        self._slopes: dict[Node, Buffer] = {}
+        self._gradients: dict[Node, Buffer] = {}
+        self.masks: dict[Node, NDArray[np.int32]] = {}
+        self.squares: list[Floats] = []  # of each row of each matrix's gradient
+        self.earlier_passes = np.zeros(1, np.int32)  # backward, since the last update
+        self.row_keys: dict[Rows, Buffer] = {rows: self._take(np.int32, 1) for rows in self.bounds}
+
+        (self.start,) = (node for node in graph.nodes if node.operation == "embed")
+        nodes = [node for node in graph.nodes if node.operation not in ("input", "embed")]
+        self._place(self.start)
+        self._lower(nodes)
+        self.forward = range(len(self.steps))
+
+        self.result_gradient = self._new_gradient(self.result)
+        for node in reversed(nodes):
+            getattr(self, f"_{node.operation}_gradient")(node, self._gradients.pop(node))
+        self.start_gradient = self._gradients[self.start]
+        self.backward = range(self.forward.stop, len(self.steps))
+
+        self.steps += [step for step in self.steps if isinstance(step.kernel, RowSquares)]
+        self.measure = range(self.backward.stop, len(self.steps))
+
+    def _linear(self, node: Node) -> None:
+        x, residual = node.sources[0], node.sources[1] if len(node.sources) > 1 else None
+        site, activation = self._parameters.sites[self._sites[node]], node.options["activation"]
+        if x not in self._quantized:
+            kernel, self._quantized[x] = Quantize(x.width), self._quantized_rows(x.width)
+            scratch, gain = self._scratch_of(kernel.scratch), site.conditioning.gain
+            self._call(kernel, x, self.places[x], gain, site.shift, scratch, *self._quantized[x])
+            # All that the backward pass keeps of a layer's input.
+            self._input_panels[x] = self._take(np.uint32, round_up(x.width, BLOCK) // 4)
+            self._call(ColumnsToPanels(x.width), x, self.places[x], self._input_panels[x], site.sums)
+        if activation:
+            self._slopes[node] = self._take(np.uint32, stride(node.width) // 2)
+        self._call(
+            Forward(x.width, node.width, activation, bool(node.options["dropout"]), residual is not None),
+            node,
+            *self._mask(node, node.width),
+            self._slopes.get(node),
+            *self._quantized[x],
+            self._parameters.panels[node.name, False],
+            None if residual is None else self.places[residual],
+            self._place(node, over=residual if residual is not x else None),
+        )
+        if node.name == site.layers[-1]:
+            self._release(*self._quantized.pop(x))
+
+    def _linear_gradient(self, node: Node, dy: Buffer) -> None:
+        x, residual = node.sources[0], node.sources[1] if len(node.sources) > 1 else None
+        matrix, bias = (self._parameters.named[f"{node.name}.{kind}"] for kind in ("weight", "bias"))
+        dz = dy if residual is None else self._take(np.float32, stride(node.width))
+        rows, slopes = self._quantized_rows(node.width), self._slopes.get(node)
+        unwind = Unwind(node.width, slopes is not None, bool(node.options["dropout"]))
+        self._call(unwind, node, *self._mask(node, node.width), slopes, dy, dz, *rows)
+        if residual is not None:
+            assert residual not in self._gradients, "a residual's gradient must be its first"
+            self._gradients[residual] = dy
+
+        columns = self._take(np.uint32, quantized_stride(node.width, self._product))
+        scales = np.zeros(stride(node.width), np.float32)
+        self._call(ColumnsToRows(node.width), node, dz, columns, scales, bias.gradient)
+        self._release(dz)
+
+        kernel = InputGradient(x.width, node.width, adding=x in self._gradients)
+        dx = self._gradients.get(x) or self._new_gradient(x)
+        self._call(kernel, node, *rows, self._parameters.panels[node.name, True], dx)
+
+        products = self.earlier_passes, columns, scales, self._input_panels[x], matrix.gradient
+        self._call(WeightGradient(x.width, node.width), node, *products)
+        self.squares.append(np.zeros(node.width, np.float32))  # while the gradient is in cache
+        self.steps.append(Step(RowSquares(node.width, x.width), (matrix.gradient, self.squares[-1])))
+        self._release(columns, *rows)
+
+    def _layer_norm(self, node: Node) -> None:
+        (x,) = node.sources
+        gain, bias = (self._parameters.named[f"{node.name}.{kind}"].weight for kind in ("weight", "bias"))
+        self._call(LayerNorm(x.width, node.options["eps"]), x, self.places[x], gain, bias, self._place(node))
+
+    def _layer_norm_gradient(self, node: Node, dy: Buffer) -> None:
+        (x,) = node.sources
+        gain, bias = (self._parameters.named[f"{node.name}.{kind}"] for kind in ("weight", "bias"))
+        statistics, kernel = self._take(np.float32, 2), NormInputGradient(x.width, node.options["eps"])
+        self._call(kernel, x, self.places[x], gain.weight, dy, statistics, self._new_gradient(x))
+        self._call(
+            NormWeightGradient(x.width), x, self.places[x], dy, statistics, gain.gradient, bias.gradient
+        )
+        self._release(dy, statistics)
+
+    def _dropout(self, node: Node) -> None:
+        (x,) = node.sources
+        self._call(Dropout(x.width), x, *self._mask(node, x.width), self.places[x], self._place(node, over=x))
+
+    def _dropout_gradient(self, node: Node, dy: Buffer) -> None:
+        (x,) = node.sources
+        self._call(Dropout(x.width), x, *self._mask(node, x.width), dy, self._new_gradient(x))
+        self._release(dy)
+
+    def _attention(self, node: Node) -> None:
+        self._attend(Attention, node, self._place(node))
+
+    def _attention_gradient(self, node: Node, dy: Buffer) -> None:
+        self._attend(AttentionGradient, node, dy, *map(self._new_gradient, node.sources))
+        self._release(dy)
+
+    def _attend(self, kind: type[Attention], node: Node, *buffers: Buffer) -> None:
+        heads, longest, options = node.options["heads"], self._graph.longest, node.options
+        kernel = kind(
+            heads, node.width // heads, options["scale"], longest, False, False, bool(options["dropout"])
+        )
+        key_bounds, operands = self.bounds[node.sources[1].rows], (self.places[x] for x in node.sources)
+        mask, scratch = self._mask(node, longest * heads), self._scratch_of(kernel.scratch)
+        self._call(kernel, node, key_bounds, *mask, *operands, scratch, *buffers)
+
+    def _pool(self, node: Node) -> None:
+        (x,) = node.sources
+        self._call(Pool(x.width, node.options["how"]), x, self.places[x], self._place(node))
+
+    def _pool_gradient(self, node: Node, dy: Buffer) -> None:
+        (x,) = node.sources
+        assert node.options["how"] != "max", "the engine has no gradient for max pooling"
+        kernel = PoolGradient(x.width, node.options["how"], adding=x in self._gradients)
+        self._call(kernel, x, dy, self._gradients.get(x) or self._new_gradient(x))
+        self._release(dy)
+
+    def _new_gradient(self, node: Node) -> Buffer:
+        assert node not in self._gradients, "only linear layers and pooling can add to a gradient"
+        self._gradients[node] = self._take(np.float32, stride(node.width))
+        return self._gradients[node]
+
+    def _quantized_rows(self, width: int) -> tuple[Buffer, Buffer]:
+        return self._take(np.uint32, quantized_stride(width, self._product)), self._take(np.float32, 1)
+
+    def _mask(self, node: Node, columns: int) -> tuple[Argument, Argument]:
+        if not node.options["dropout"]:
+            return None, None
+        if node not in self.masks:
+            self.masks[node] = aligned_zeros(MASK_HEADER + round_up(columns, BLOCK), np.int32)
+            self.masks[node][MASK_HEADER:][:columns] = dropout.column_keys(node.name, columns)
+        return self.masks[node], self.row_keys[node.rows]

@@ -1,0 +1,116 @@
+"""A linear layer's three products. With Z = X Wᵀ + b, they are Z itself, dX = dZ W and dW = dZᵀ X.
+
+Each side of a product gets a scale for each index that is not summed over, so the sums stay integers.
+"""
+
+from dataclasses import dataclass
+
+from nimbert.backends.cpu.codegen import (
+    F32,
+    I16,
+    I32,
+    I64,
+    Index,
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    target,
+    when,
+)
+from nimbert.backends.cpu.kernels.layout import BLOCK, LANES, Bounds, share, stride
+from nimbert.backends.cpu.kernels.linear import Matrix, multiply
+from nimbert.backends.cpu.kernels.masks import Mask
+from nimbert.backends.cpu.kernels.maths import ROUNDER, activate, multiply_add, slope
+from nimbert.backends.cpu.kernels.quantize import quantized_stride, round_row
+from nimbert.backends.cpu.kernels.tile import int8_product
+from nimbert.backends.cpu.learning.columns import steps_over, transposed_stride
+from nimbert.backends.ops import Activation
+
+_BAND = 256
+_SLOPE_UNIT = 2**14  # slopes are kept in 16 bits
+
+
+@dataclass(frozen=True)
+class Forward:
+    """It keeps the activation's slopes for the backward pass."""
+
+    depth: int
+    width: int
+    activation: Activation | None
+    dropout: bool
+    residual: bool
+
+    def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
+        bounds, table, row_keys, slopes, x, scales, panels, residual, out = arguments.addresses(
+            I32, I32, I32, I16, *[F32] * 5
+        )
+        mask = Mask(table, row_keys) if self.dropout else None
+        inputs = Matrix.quantized(x, scales, Bounds(bounds).rows, self.depth)
+        for row, column, y in multiply(inputs, panels, self.width, part, parts, _BAND):
+            at = row * stride(self.width) + column
+            if self.activation:
+                slopes[at] = multiply_add(slope(y, self.activation), _SLOPE_UNIT, ROUNDER).view(I32).to(I16)
+            y = activate(y, self.activation, precise=False)
+            y = mask.apply(y, row, column) if mask else y
+            out[at] = y + residual.load(at, LANES) if self.residual else y
+
+
+@dataclass(frozen=True)
+class Unwind:
+    """From the gradient of a layer's result, back through dropout and activation, to dZ and its int8 rows."""
+
+    width: int
+    activation: bool
+    dropout: bool
+
+    def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
+        bounds, table, row_keys, slopes, dy, dz, integers, scales = arguments.addresses(
+            I32, I32, I32, I16, *[F32] * 4
+        )
+        mask = Mask(table, row_keys) if self.dropout else None
+        product = int8_product(target())
+        for row in share(Bounds(bounds).rows, part, parts):
+            start = row * stride(self.width)
+
+            def unwound(at: Index, count: int, row: Value = row, start: Value = start) -> Value:
+                block = dy.load(start + at, BLOCK, count)
+                if self.activation:
+                    block *= slopes.load(start + at, BLOCK, count).to(F32) * (1 / _SLOPE_UNIT)
+                return mask.apply(block, row, at) if mask else block
+
+            rounded = integers + row * quantized_stride(self.width, product)
+            scales[row] = round_row(self.width, unwound, dz + start, rounded, product.zero_point)
+
+
+@dataclass(frozen=True)
+class InputGradient:
+    depth: int
+    width: int
+    adding: bool
+
+    def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
+        bounds, dz, scales, panels, out = arguments.addresses(I32, *[F32] * 4)
+        rows, steps = Bounds(bounds).rows, steps_over(self.width)
+        inputs = Matrix(dz, scales, rows, steps, quantized_stride(self.width, int8_product(target())))
+        for row, column, y in multiply(inputs, panels, self.depth, part, parts, _BAND):
+            at = row * stride(self.depth) + column
+            out[at] = y + out.load(at, LANES) if self.adding else y
+
+
+@dataclass(frozen=True)
+class WeightGradient:
+    """A step's first pass overwrites the gradient, so that nothing need clear it."""
+
+    depth: int
+    width: int
+
+    def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
+        bounds, earlier_passes, dz, scales, panels, out = arguments.addresses(I32, I32, *[F32] * 4)
+        tokens, adding = Bounds(bounds).rows, earlier_passes[0] > 0
+        inputs = Matrix(dz, scales, constant(self.width, I64), steps_over(tokens), transposed_stride(tokens))
+        for row, column, y in multiply(inputs, panels, self.depth, part, parts, _BAND):
+            at, total = row * stride(self.depth) + column, Variable(y)
+            with when(adding):
+                total.value += out.load(at, LANES)
+            out[at] = total.value

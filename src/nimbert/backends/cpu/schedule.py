@@ -1,0 +1,87 @@
+"""A list of kernel calls, and the buffers that they pass their results in."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nimbert.backends.cpu import jit
+from nimbert.backends.cpu.graph import Graph, Node, Rows
+from nimbert.backends.cpu.kernels.layout import stride
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A region of every workspace, with 32-bit `words` for each row or, as scratch, for each thread."""
+
+    dtype: type
+    words: int
+    scratch: bool = False
+
+
+Argument = Buffer | NDArray[Any] | None
+
+
+@dataclass(frozen=True)
+class Step:
+    kernel: jit.Kernel
+    arguments: tuple[Argument, ...]
+
+
+class Schedule:
+    """A subclass has a method for each operation. Buffers are reused, except those of the `kept` nodes."""
+
+    def __init__(self, graph: Graph, kept: Iterable[Node]) -> None:
+        self.steps: list[Step] = []
+        self.buffers: list[Buffer] = []
+        self.places: dict[Node, Buffer] = {}
+        self._graph = graph
+        self._free: dict[tuple[type, int], list[Buffer]] = defaultdict(list)
+        self._scratch: dict[int, Buffer] = {}
+        self._last_reader = {source: node for node in graph.nodes for source in node.sources}
+        for node in kept:
+            self._last_reader.pop(node, None)
+        self.bounds: dict[Rows, Buffer] = {
+            "rows": self._take(np.int32, 1),
+            "sequences": self._take(np.int32, 1),
+        }
+
+    def _lower(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            getattr(self, f"_{node.operation}")(node)
+            for source in dict.fromkeys(node.sources):
+                if self._last_reader.get(source) is node and self.places[source] is not self.places[node]:
+                    self._release(self.places[source])
+
+    def _take(self, dtype: type, words: int) -> Buffer:
+        """The buffer freed last, which is the likeliest to be in cache, or else a new one."""
+        if self._free[dtype, words]:
+            return self._free[dtype, words].pop()
+        self.buffers.append(Buffer(dtype, words))
+        return self.buffers[-1]
+
+    def _release(self, *buffers: Buffer) -> None:
+        for buffer in buffers:
+            self._free[buffer.dtype, buffer.words].append(buffer)
+
+    def _place(self, node: Node, over: Node | None = None) -> Buffer:
+        """Find room for a result: in the place of `over`, if nothing later reads that."""
+        if over is not None and self._last_reader.get(over) is node:
+            self.places[node] = self.places[over]
+        else:
+            self.places[node] = (
+                self._take(np.float32, stride(node.width)) if node.width else self._take(np.int32, 1)
+            )
+        return self.places[node]
+
+    def _scratch_of(self, words: int) -> Buffer:
+        if words not in self._scratch:
+            self._scratch[words] = Buffer(np.float32, words, scratch=True)
+            self.buffers.append(self._scratch[words])
+        return self._scratch[words]
+
+    def _call(self, kernel: jit.Kernel, rows_of: Node, *arguments: Argument) -> None:
+        self.steps.append(Step(kernel, (self.bounds[rows_of.rows], *arguments)))

@@ -1,0 +1,26 @@
+"""One checkpoint on a GPU, with the same face as the CPU engine's pipelines."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+
+from nimbert.backends.ops import Floats, Weights
+from nimbert.models.config import EncoderConfig
+from nimbert.runtime.network import Network
+from nimbert.tasks.task import Task
+from nimbert.text.batch import Encoded
+
+
+class Gpu:
+    def __init__(self, config: EncoderConfig, weights: Weights, *, bf16: bool, device: str = "cuda") -> None:
+        self._config, self._bf16 = config, bf16
+        self._weights = {name: torch.tensor(weight, device=device) for name, weight in weights.items()}
+
+    def outputs(self, task: Task, slabs: Iterable[Encoded]) -> Iterator[Floats]:
+        """The head's outputs for each slab."""
+        network = Network(task, self._config, self._weights, bf16=self._bf16)
+        for slab in slabs:
+            with torch.no_grad():
+                outputs = network.head(network.features(slab.windows), slab)
+            yield outputs.cpu().numpy().astype(np.float32, copy=False)

@@ -1,0 +1,45 @@
+"""Where a run computes, and in what precision."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from nimbert.backends.cpu import isa
+from nimbert.checkpoints.checkpoint import Checkpoint
+from nimbert.errors import NimbertError
+from nimbert.runtime.calibration import Precision
+
+# What `python -m benchmarks.training.accuracy` has compared with fp32.
+_SHOWN_HARMLESS = ("bert", "distilbert", "roberta")
+_WIDEST, _DEEPEST = 768, 12
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: Literal["cpu", "cuda"]
+    precision: Literal["fp32", "int8", "bf16"]
+    threads: int
+
+    def describe(self, processes: int) -> dict[str, object]:
+        """All that rounding depends on."""
+        processor = isa.chosen().name if self.device == "cpu" else self.device
+        return {"processor": processor, "number of threads": self.threads, "number of processes": processes}
+
+
+def choose_precision(
+    asked: Precision, device: str, base: Checkpoint, *, freeze: bool
+) -> Literal["fp32", "int8", "bf16"]:
+    if asked == "int8" and freeze:
+        raise NimbertError(
+            "--freeze trains only the head, which is always in fp32: leave out --precision int8"
+        )
+    if asked != "auto":
+        return asked
+    if device == "cuda":
+        return "bf16"
+    config = base.config
+    known = (
+        base.hub_config["model_type"] in _SHOWN_HARMLESS
+        and config.width <= _WIDEST
+        and config.layers <= _DEEPEST
+    )
+    return "int8" if known and isa.chosen().int8_is_faster and not freeze else "fp32"
