@@ -108,7 +108,7 @@ def test_norm_dropout_and_pooling_gradients_are_exact(how):
     expected.backward(torch.tensor(pull))
 
     learner = Learner(forward, weights, 32, 32, 1)
-    assert error(learner.forward(Batch(bounds_of(lengths), arrays), weights["table.weight"]), expected.data.numpy()) < 1e-6
+    assert error(learner.forward(Batch(bounds_of(lengths), arrays)), expected.data.numpy()) < 1e-6
     found = {"table.weight": learner.backward(pull), **learner.gradients}
     assert worst_error(found, {name: tensor.grad.numpy() for name, tensor in tensors.items()})[0] < 1e-5
 
@@ -121,7 +121,7 @@ def test_adamw_follows_torch_despite_its_short_moments():
     for step in range(1, 2001):  # gradients shrink, which a second moment rounded to nearest would not notice
         gradient = ((random.normal(size=1024) + 0.3) * 0.999**step).astype(np.float32)
         constants = Update(step, 1e-4, (0.9, 0.999), 1e-8, 0.5, 0.25).constants(decayed=True)
-        jit.run(AdamW(), isa.chosen(), np.array([1024], np.int32), constants, ours, gradient, moments)
+        jit.run(AdamW(1024), isa.chosen(), constants, ours, gradient, moments)
         theirs.grad = torch.tensor(gradient * 0.25)
         reference.step()
     assert error(ours - start, theirs.numpy() - start) < 0.02
@@ -132,10 +132,10 @@ def test_recalibrating_follows_an_outlier_that_drifts():
     x, matrix = (random.normal(size=shape).astype(np.float32) for shape in ((64, 128), (32, 128)))
     weights = {"table.weight": x, "w.weight": matrix, "w.bias": np.zeros(32, np.float32)}
     learner = Learner(lambda ops: ops.linear(ops.embed({"table": ops.input("ids")}), "w"), weights, 64, 64, 1)
-    batch = Batch(bounds_of([64]), {})
+    batch = Batch(bounds_of([64]), {"ids": np.arange(64)})
 
     def miss():
-        return np.std(learner.forward(batch, x) - x @ matrix.T)
+        return np.std(learner.forward(batch) - x @ matrix.T)
 
     calm = miss()
     x[:, 5] += 300

@@ -31,10 +31,13 @@ def attention_taps(config: EncoderConfig) -> list[str]:
     return [f"blocks.{layer}.attention" for layer in range(config.layers)]
 
 
+def table_shapes(config: EncoderConfig) -> Shapes:
+    return {f"embeddings.{table}.weight": (rows, config.width) for table, rows in _tables(config).items()}
+
+
 def encoder_shapes(config: EncoderConfig) -> Shapes:
     width = config.width
-    shapes: Shapes = {f"embeddings.{table}.weight": (rows, width) for table, rows in _tables(config).items()}
-    shapes |= norm_shapes("embeddings.norm", width)
+    shapes = table_shapes(config) | norm_shapes("embeddings.norm", width)
     for name in (f"blocks.{layer}" for layer in range(config.layers)):
         for projection in ("query", "key", "value", "output"):
             shapes |= linear_shapes(f"{name}.attention.{projection}", width, width)

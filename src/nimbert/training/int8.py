@@ -11,7 +11,7 @@ from torch import Tensor
 from nimbert.backends.cpu.learning.learner import Learner
 from nimbert.backends.ops import Weights
 from nimbert.models.config import EncoderConfig
-from nimbert.models.encoder import TOKEN_TABLE
+from nimbert.models.encoder import TOKEN_TABLE, table_shapes
 from nimbert.runtime.network import Network
 from nimbert.tasks.task import Task
 from nimbert.text.batch import Batch, Indexes, runs
@@ -29,11 +29,17 @@ class Int8Network(Network):
     @classmethod
     def of(cls, task: Task, config: EncoderConfig, initial: Weights, threads: int) -> "Int8Network":
         capacity = max(TOKEN_BUDGET, config.max_tokens)
+        # The engine reads the tables in place, and copies the weights that it trains.
+        tables = {name: initial[name].copy() for name in table_shapes(config)}
         engine = Learner(
-            lambda ops: task.features(ops, config), initial, config.max_tokens, capacity, threads
+            lambda ops: task.features(ops, config),
+            {**initial, **tables},
+            config.max_tokens,
+            capacity,
+            threads,
         )
-        held = engine.weights
-        tensors = {name: torch.tensor(weight) for name, weight in initial.items() if name not in held}
+        tensors = {name: torch.from_numpy(table) for name, table in tables.items()}
+        tensors |= {name: torch.tensor(initial[name]) for name in task.head_shapes(config)}
         return cls(task, config, tensors, sparse=[TOKEN_TABLE], engine=engine)
 
     def groups(self, lengths: Indexes) -> Iterator[Indexes]:
@@ -53,22 +59,34 @@ class Int8Network(Network):
             self.engine.recalibrate()
 
     def _features(self, windows: Batch) -> Tensor:
-        ops = self._ops(windows)
-        embedded = ops.embed({table: ops.input(ids) for table, ids in self.engine.lookups.items()})
-        return _OnEngine.apply(embedded.rows, self.engine, windows)  # type: ignore[no-any-return]
+        tables = [self.weights[f"{table}.weight"] for table in self.engine.lookups]
+        return _OnEngine.apply(self, windows, *tables)  # type: ignore[no-any-return]
 
     _features_to_recompute = _features
 
 
 class _OnEngine(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, embedded: Tensor, engine: Learner, windows: Batch) -> Tensor:
-        context.saved = engine, windows, embedded.detach().numpy()
-        return torch.from_numpy(engine.forward(windows, embedded.detach().numpy()))
+    """Of the encoder's gradients, autograd sees those of the tables. The rest add up inside the engine."""
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        engine, windows, embedded = context.saved
-        if engine.batch is not windows:  # other windows have been through since
-            engine.forward(windows, embedded)
-        return torch.from_numpy(engine.backward(gradient.numpy())), None, None
+    def forward(context: Any, network: Int8Network, windows: Batch, *_: Tensor) -> Tensor:
+        context.saved = network, windows
+        return torch.from_numpy(network.engine.forward(windows))
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        network, windows = context.saved
+        if network.engine.batch is not windows:  # other windows have been through since
+            network.engine.forward(windows)
+        rows = torch.from_numpy(network.engine.backward(gradient.numpy()))
+        gradients = []
+        for table, array in network.engine.lookups.items():
+            ids, shape = (
+                torch.from_numpy(windows.arrays[array]).long(),
+                network.weights[f"{table}.weight"].shape,
+            )
+            if f"{table}.weight" in network.sparse:
+                gradients.append(torch.sparse_coo_tensor(ids[None], rows, shape, check_invariants=False))
+            else:
+                gradients.append(rows.new_zeros(shape).index_add_(0, ids, rows))
+        return None, None, *gradients

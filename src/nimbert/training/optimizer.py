@@ -65,14 +65,24 @@ class Optimizer:
             norm = math.hypot(norm, self._engine.gradient_norm())
         return float(norm)
 
-    @torch.no_grad()
     def update(self, step: int, rate: float, norm: float) -> None:
         """`rate` is the share of the full learning rate, and `norm` is what `collect` returned."""
         recipe = self._recipe
         excess = max(1.0, norm / recipe.max_gradient_norm)
-        weights, moments = dict(self._parameters), dict(self._moments)
+        if self._engine:
+            update = Update(step, rate * recipe.lr, recipe.betas, recipe.eps, recipe.weight_decay, 1 / excess)
+            self._engine.update(update, meanwhile=lambda: self._update_tensors(step, rate, excess))
+        else:
+            self._update_tensors(step, rate, excess)
+
+    @torch.no_grad()
+    def _update_tensors(self, step: int, rate: float, excess: float) -> None:
+        recipe, weights, moments = self._recipe, dict(self._parameters), dict(self._moments)
         for name, rows in self._rows.items():
-            weights[name], moments[name] = weights[name][rows], moments[name][:, rows]
+            weights[name], moments[name] = (
+                weights[name].index_select(0, rows),
+                moments[name].index_select(1, rows),
+            )
 
         groups = defaultdict(list)
         for name, weight in weights.items():
@@ -97,11 +107,8 @@ class Optimizer:
                 maximize=False,
             )
         for name, rows in self._rows.items():
-            self._parameters[name][rows], self._moments[name][:, rows] = weights[name], moments[name]
-        if self._engine:
-            self._engine.update(
-                Update(step, rate * recipe.lr, recipe.betas, recipe.eps, recipe.weight_decay, 1 / excess)
-            )
+            self._parameters[name].index_copy_(0, rows, weights[name])
+            self._moments[name].index_copy_(1, rows, moments[name])
 
     def _touched_rows(self, table: Tensor) -> tuple[Tensor, Tensor]:
         """The rows that any process looked up, and this one's gradient of them."""

@@ -17,6 +17,7 @@ from nimbert.backends.cpu.codegen import Pointer, Value
 from nimbert.backends.cpu.isa import InstructionSet, host_triple
 
 SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)  # releases the GIL
+MOST_ARGUMENTS = 15
 _SYMBOL = "kernel"
 
 _lock = threading.Lock()  # LLVM's context is not thread-safe
@@ -50,7 +51,7 @@ def address_of(kernel: Kernel, isa: InstructionSet) -> int:
 
 def run(kernel: Kernel, isa: InstructionSet, *arrays: NDArray[Any]) -> None:
     """Call a kernel once, on this thread."""
-    arguments = (ctypes.c_int64 * len(arrays))(*(array.ctypes.data for array in arrays))
+    arguments = (ctypes.c_int64 * MOST_ARGUMENTS)(*(array.ctypes.data for array in arrays))
     SIGNATURE(address_of(kernel, isa))(arguments, 0, 1)
 
 

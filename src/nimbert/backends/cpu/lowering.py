@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nimbert.backends.cpu.graph import Graph, Node
 from nimbert.backends.cpu.kernels.attention import Attention
 from nimbert.backends.cpu.kernels.linear import Linear
 from nimbert.backends.cpu.kernels.quantize import Quantize, quantized_stride
-from nimbert.backends.cpu.kernels.rows import Embed, LayerNorm, Normalize, Pool
+from nimbert.backends.cpu.kernels.rows import LayerNorm, Normalize
 from nimbert.backends.cpu.kernels.tile import int8_product
 from nimbert.backends.cpu.packing import Conditioning, Packer
 from nimbert.backends.cpu.schedule import Buffer, Schedule
@@ -19,30 +18,17 @@ class Lowering(Schedule):
     """`int8` names the sites that run in int8."""
 
     def __init__(self, graph: Graph, packer: Packer, int8: Mapping[str, Conditioning]) -> None:
-        super().__init__(graph, kept=graph.outputs.values())
+        super().__init__(graph, packer.weights, kept=graph.outputs.values())
         self._packer = packer
         self._rough = {linear for site in int8 for linear in graph.sites[site]}
         self._sites = {
             linears[0].sources[0]: (linears, int8.get(name)) for name, linears in graph.sites.items()
         }
         self._quantized: dict[Node, tuple[Buffer, Buffer]] = {}
-        self.inputs = {node.name: node for node in graph.nodes if node.operation == "input"}
-        for node in self.inputs.values():
-            self._place(node)
-        self._lower(node for node in graph.nodes if node.operation != "input")
-
-    def _weight(self, name: str) -> NDArray[np.float32]:
-        return np.ascontiguousarray(self._packer.weights[name], np.float32)
+        self._lower()
 
     def _blank(self, node: Node) -> None:
         self._place(node)
-
-    def _embed(self, node: Node) -> None:
-        tables = [self._weight(f"{name}.weight") for name in node.options["tables"]]
-        lookups = [
-            a for ids, table in zip(node.sources, tables, strict=True) for a in (self.places[ids], table)
-        ]
-        self._call(Embed(node.width, tuple(map(len, tables))), node, self._place(node), *lookups)
 
     def _linear(self, node: Node) -> None:
         x, residual = node.sources[0], node.sources[1] if len(node.sources) > 1 else None
@@ -89,10 +75,6 @@ class Lowering(Schedule):
         kernel = Attention(heads, node.width // heads, scale, self._graph.longest, precise, bool(shown))
         key_bounds, scratch = self.bounds[node.sources[1].rows], self._scratch_of(kernel.scratch)
         self._call(kernel, node, key_bounds, None, None, q, k, v, scratch, self._place(node), *shown)
-
-    def _pool(self, node: Node) -> None:
-        (x,) = node.sources
-        self._call(Pool(x.width, node.options["how"]), x, self.places[x], self._place(node))
 
     def _normalize(self, node: Node) -> None:
         (x,) = node.sources

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from nimbert import cache
 from nimbert.backends.cpu import jit
@@ -68,7 +70,11 @@ class Packer:
         rows = np.empty((width, stride(depth)), np.float32)
         rows[:, :depth] = weight
         panels = aligned_zeros(int8_panel_bytes(width, depth, self.isa), np.uint8)
-        pack_weights(rows, np.ascontiguousarray(bias), conditioning, panels, self.isa)
+        jit.run(
+            PackWeights(width, depth),
+            self.isa,
+            *packing_arguments(rows, np.ascontiguousarray(bias), conditioning, panels),
+        )
         return panels
 
     def _arrange(self, weight: Floats, bias: Floats) -> Bytes:
@@ -88,10 +94,9 @@ def int8_panel_bytes(width: int, depth: int, isa: InstructionSet) -> int:
     return round_up(width, isa.tile[1] * LANES) * (4 * len(PANEL_HEADER) + round_up(depth, BLOCK))
 
 
-def pack_weights(
-    rows: Floats, bias: Floats, conditioning: Conditioning, panels: Bytes, isa: InstructionSet
-) -> None:
-    """`rows` are laid out as a tensor's are. `panels` start as zeros, and may be packed again."""
-    kernel = PackWeights(len(bias), len(conditioning.gain))
-    scratch = aligned_zeros(kernel.scratch, np.float32)
-    jit.run(kernel, isa, rows, bias, conditioning.centre, 1 / conditioning.gain, scratch, panels)
+def packing_arguments(
+    rows: Floats, bias: Floats, conditioning: Conditioning, panels: Bytes
+) -> list[NDArray[Any]]:
+    """For `PackWeights`. `rows` are laid out as a tensor's are; `panels` start as zeros, and may be reused."""
+    scratch = aligned_zeros(PackWeights(len(bias), len(conditioning.gain)).scratch, np.float32)
+    return [rows, bias, conditioning.centre, 1 / conditioning.gain, scratch, panels]

@@ -75,13 +75,9 @@ class Program:
         return threads.SharedWork(pieces), outputs, not few
 
     def _run_chunk(self, batch: Batch, first: int, last: int, outputs: Outputs, thread_count: int) -> None:
-        bounds = batch.bounds[first : last + 1]
-        start, stop = int(bounds[0]), int(bounds[-1])
+        start, stop = int(batch.bounds[first]), int(batch.bounds[last])
         space = self._workspace(stop - start)
-        space.set_bounds(bounds)
-        for name, node in self._lowering.inputs.items():
-            rows = batch.arrays[name][start:stop].reshape(stop - start, -1)
-            space.arrays[self._lowering.places[node]][: stop - start, : node.width or 1] = rows
+        space.load(batch, first, last)
         space.run(range(len(self._lowering.steps)), thread_count)
         for name, node in self.graph.outputs.items():
             target = outputs[name][start:stop] if node.rows == "rows" else outputs[name][first:last]

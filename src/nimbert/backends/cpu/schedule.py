@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from nimbert.backends.cpu import jit
 from nimbert.backends.cpu.graph import Graph, Node, Rows
 from nimbert.backends.cpu.kernels.layout import stride
+from nimbert.backends.cpu.kernels.rows import Embed, Pool
+from nimbert.backends.ops import Weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,13 +34,13 @@ class Step:
 
 
 class Schedule:
-    """A subclass has a method for each operation. Buffers are reused, except those of the `kept` nodes."""
+    """Each operation has a method, here or in a subclass. Buffers are reused, except those of the `kept` nodes."""
 
-    def __init__(self, graph: Graph, kept: Iterable[Node]) -> None:
+    def __init__(self, graph: Graph, weights: Weights, kept: Iterable[Node]) -> None:
         self.steps: list[Step] = []
         self.buffers: list[Buffer] = []
         self.places: dict[Node, Buffer] = {}
-        self._graph = graph
+        self._graph, self._weights = graph, weights
         self._free: dict[tuple[type, int], list[Buffer]] = defaultdict(list)
         self._scratch: dict[int, Buffer] = {}
         self._last_reader = {source: node for node in graph.nodes for source in node.sources}
@@ -48,9 +50,13 @@ class Schedule:
             "rows": self._take(np.int32, 1),
             "sequences": self._take(np.int32, 1),
         }
+        self.inputs = {node.name: node for node in graph.nodes if node.operation == "input"}
+        self._operations = [node for node in graph.nodes if node.operation != "input"]
+        for node in self.inputs.values():
+            self._place(node)
 
-    def _lower(self, nodes: Iterable[Node]) -> None:
-        for node in nodes:
+    def _lower(self) -> None:
+        for node in self._operations:
             getattr(self, f"_{node.operation}")(node)
             for source in dict.fromkeys(node.sources):
                 if self._last_reader.get(source) is node and self.places[source] is not self.places[node]:
@@ -85,3 +91,17 @@ class Schedule:
 
     def _call(self, kernel: jit.Kernel, rows_of: Node, *arguments: Argument) -> None:
         self.steps.append(Step(kernel, (self.bounds[rows_of.rows], *arguments)))
+
+    def _weight(self, name: str) -> NDArray[np.float32]:
+        return np.ascontiguousarray(self._weights[name], np.float32)
+
+    def _embed(self, node: Node) -> None:
+        tables = [self._weight(f"{name}.weight") for name in node.options["tables"]]
+        lookups = [
+            a for ids, table in zip(node.sources, tables, strict=True) for a in (self.places[ids], table)
+        ]
+        self._call(Embed(node.width, tuple(map(len, tables))), node, self._place(node), *lookups)
+
+    def _pool(self, node: Node) -> None:
+        (x,) = node.sources
+        self._call(Pool(x.width, node.options["how"]), x, self.places[x], self._place(node))

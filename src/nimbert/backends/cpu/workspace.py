@@ -12,7 +12,7 @@ from nimbert.backends.cpu.kernels.layout import SPARE_ROWS
 from nimbert.backends.cpu.kernels.replay import LARGEST_TEAM, STATE_WORDS, STEP_WORDS, Replay
 from nimbert.backends.cpu.schedule import Argument, Buffer, Schedule
 from nimbert.memory import CACHE_LINE, aligned_zeros, round_up
-from nimbert.text.batch import Indexes
+from nimbert.text.batch import Batch
 
 _State = ctypes.c_int64 * STATE_WORDS
 
@@ -43,9 +43,15 @@ class Workspace:
             jit.SIGNATURE(jit.address_of(Replay(), isa)),
         )
 
-    def set_bounds(self, bounds: Indexes) -> None:
+    def load(self, batch: Batch, first: int, last: int) -> None:
+        """Make these sequences the program's input."""
+        bounds = batch.bounds[first : last + 1]
+        start, stop = int(bounds[0]), int(bounds[-1])
         self._bounds["rows"][0] = self._bounds["sequences"][0] = len(bounds) - 1
-        self._bounds["rows"][1 : len(bounds) + 1] = bounds - bounds[0]
+        self._bounds["rows"][1 : len(bounds) + 1] = bounds - start
+        for name, node in self._schedule.inputs.items():
+            rows = batch.arrays[name][start:stop].reshape(stop - start, -1)
+            self.arrays[self._schedule.places[node]][: stop - start, : node.width or 1] = rows
 
     def run(self, steps: range, thread_count: int) -> None:
         # The state is new each time, so a helper that comes too late finds nothing to claim and leaves.

@@ -1,6 +1,6 @@
 """A linear layer: tiles over packed weights, with all that follows done in their registers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from nimbert.backends.cpu.codegen import (
@@ -44,11 +44,18 @@ class Matrix:
 
 
 def multiply(
-    x: Matrix, panels: Pointer, width: int, part: Value, parts: Value, most_rows: int | None = None
+    x: Matrix,
+    panels: Pointer,
+    width: int,
+    part: Value,
+    parts: Value,
+    most_rows: int | None = None,
+    after_piece: Callable[[Value], None] = lambda _: None,
 ) -> Iterator[tuple[Value, Value, Value]]:
     """Loop over this part's (row, column, `LANES` values) of `x @ panels + bias`.
 
-    It may run a row past the last. With `most_rows`, rows go in bands that stay in cache.
+    It may run a row past the last. With `most_rows`, rows go in bands that stay in cache. A piece is
+    one band by one panel.
     """
     tile_rows, vectors = target().tile
     count = round_up(width, vectors * LANES) // (vectors * LANES)
@@ -56,9 +63,9 @@ def multiply(
     band_rows = ((x.rows + bands - 1) // bands + (tile_rows - 1)) // tile_rows * tile_rows
 
     # Panels outermost: each leaves memory once, and serves every row of the band from cache.
-    for item in share(bands * count, part, parts):
-        band = item // count
-        index = item - band * count
+    for piece in share(bands * count, part, parts):
+        band = piece // count
+        index = piece - band * count
         panel = Panel(panels, index, x.steps, int8=x.scales is not None)
         row, end = Variable(band * band_rows), minimum((band + 1) * band_rows, x.rows)
         # The tiles of one panel share out the fetching of the next, so that memory is never waited for.
@@ -94,6 +101,7 @@ def multiply(
                         yield first + r, index * panel.columns + v * LANES, y
                 row.value = first + height
                 fetched.value += pace * x.steps
+        after_piece(piece)
 
 
 @dataclass(frozen=True)

@@ -47,11 +47,13 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
     return result
 
 
-def interleave(vectors: Sequence[Value], gain: Number, zero_point: int = 0) -> Value:
-    """Two or four vectors times `gain`, rounded into the halves or quarters of each 32-bit lane."""
+def interleave(vectors: Sequence[Value], gain: Number | Sequence[Number], zero_point: int = 0) -> Value:
+    """Two or four vectors times a gain, or one each, rounded into the halves or quarters of each 32-bit lane."""
     bits = 32 // len(vectors)
+    gains = gain if isinstance(gain, Sequence) else [gain] * len(vectors)
     words, *others = (
-        multiply_add(x, gain, ROUNDER + zero_point).view(I32) & ((1 << bits) - 1) for x in vectors
+        multiply_add(x, factor, ROUNDER + zero_point).view(I32) & ((1 << bits) - 1)
+        for x, factor in zip(vectors, gains, strict=True)
     )
     for place, field in enumerate(others, 1):
         words |= field << (place * bits)

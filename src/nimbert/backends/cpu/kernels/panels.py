@@ -1,5 +1,6 @@
 """The right-hand side of a matrix product, cut into panels as wide as a tile."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from nimbert.backends.cpu.codegen import (
@@ -12,6 +13,7 @@ from nimbert.backends.cpu.codegen import (
     Variable,
     constant,
     loop,
+    select,
     target,
 )
 from nimbert.backends.cpu.kernels.layout import BLOCK, LANES, share, stride
@@ -57,8 +59,12 @@ class PanelWriter:
         if product.zero_point:
             self._excess.value = product.accumulate(self._excess.value, constant(0x01010101, I32), integers)
 
-    def finish(self) -> None:
-        self._panel.starts[self._column] = self._excess.value * -self._panel.product.zero_point
+    def finish(self, earlier: Value | None = None) -> None:
+        """`earlier` says that other steps of these columns have been finished before."""
+        starts = self._excess.value * -self._panel.product.zero_point
+        if earlier is not None:
+            starts += select(earlier, self._panel.starts.load(self._column, LANES), 0)
+        self._panel.starts[self._column] = starts
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,13 @@ class PackWeights:
         return (LANES + 1) * stride(self.depth)
 
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
+        for _ in self._strips(arguments, part, parts, lambda _: None):
+            pass
+
+    def _strips(
+        self, arguments: Pointer, part: Value, parts: Value, before_block: Callable[[Value], None]
+    ) -> Iterator[Value]:
+        """Pack `LANES` rows at a time, and yield the first of each strip while it is in cache."""
         weights, biases, centres, gains, scratch, panels = arguments.addresses(*[F32] * 6)
         product, depth = int8_product(target()), self.depth
         steps, between = round_up(depth, BLOCK) // product.group, quantized_stride(depth, product)
@@ -83,10 +96,12 @@ class PackWeights:
             panel = Panel(panels, strip // vectors, steps)
             first, column = strip * LANES, (strip - strip // vectors * vectors) * LANES
             for r in loop(0, minimum(self.width - first, LANES)):
-                row = weights + (first + r) * stride(depth)
+                start = (first + r) * stride(depth)
+                row = weights + start
 
-                def conditioned(at: Index, count: int, row: Pointer = row) -> Value:
-                    return rotate(row.load(at, BLOCK, count) * gains.load(at, BLOCK, count))
+                def conditioned(at: Index, count: int, start: Value = start) -> Value:
+                    before_block(start + at)
+                    return rotate(weights.load(start + at, BLOCK, count) * gains.load(at, BLOCK, count))
 
                 scale = round_row(depth, conditioned, floats, integers + r * between, 0)
                 panel.scales[column + r] = scale * (1 / BLOCK)
@@ -98,3 +113,4 @@ class PackWeights:
                 for offset, words in enumerate(transpose(square)):
                     writer.write(step + offset, words)
             writer.finish()
+            yield first

@@ -20,8 +20,9 @@ from nimbert.backends.cpu.codegen import (
     target,
     when,
 )
+from nimbert.backends.cpu.jit import MOST_ARGUMENTS
 
-STEP_WORDS = 16  # a kernel's address, then its arguments
+STEP_WORDS = 1 + MOST_ARGUMENTS  # a kernel's address, then its arguments
 LARGEST_TEAM = 8  # threads on one chunk; more would only wait for each other
 # A run's state, in int64: the addresses of the steps and of a way to yield, then counters, a cache line each.
 _LINE = 8

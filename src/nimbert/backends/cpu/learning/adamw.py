@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nimbert.backends.cpu.codegen import F32, I32, Pointer, Value
-from nimbert.backends.cpu.kernels.layout import LANES, share, stride
+from nimbert.backends.cpu.kernels.layout import LANES, share
 from nimbert.backends.cpu.kernels.maths import multiply_add, sqrt
-from nimbert.backends.cpu.kernels.rows import row_sum
 from nimbert.backends.ops import Floats
 
 _HIGH_HALF = -(1 << 16)
@@ -33,35 +32,24 @@ class Update:
         )
 
 
+def adamw(constants: Pointer, weights: Pointer, gradients: Pointer, moments: Pointer, at: Value) -> None:
+    """The moments are bfloat16. The second changes by less than its last bit, so it is rounded at random."""
+    clipping, first_rate, second_rate, eps, length, shrink = (constants[i] for i in range(6))
+    weight, gradient, both = (array.load(at, LANES) for array in (weights, gradients, moments))
+    first, second, gradient = (both << 16).view(F32), (both & _HIGH_HALF).view(F32), gradient * clipping
+    first = multiply_add(gradient - first, first_rate, first)
+    second = multiply_add(multiply_add(gradient, gradient, -second), second_rate, second)
+    weights[at] = weight = multiply_add(weight, shrink, -(length * first / (sqrt(second) + eps)))
+
+    chance = weight.view(I32) & 0xFFFF  # a weight's last bits are as good as random
+    moments[at] = ((second.view(I32) + chance) & _HIGH_HALF) | ((first.view(I32) + 0x8000) >> 16)
+
+
 @dataclass(frozen=True)
 class AdamW:
-    """The moments are bfloat16. The second changes by less than its last bit, so it is rounded at random."""
+    size: int
 
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
-        size, constants, weights, gradients, moments = arguments.addresses(I32, F32, F32, F32, I32)
-        clipping, first_rate, second_rate, eps, length, shrink = (constants[i] for i in range(6))
-        for vector in share(size[0].to(part.type) // LANES, part, parts):
-            at = vector * LANES
-            weight, gradient, both = (
-                weights.load(at, LANES),
-                gradients.load(at, LANES) * clipping,
-                moments.load(at, LANES),
-            )
-            first, second = (both << 16).view(F32), (both & _HIGH_HALF).view(F32)
-            first = multiply_add(gradient - first, first_rate, first)
-            second = multiply_add(gradient * gradient - second, second_rate, second)
-            weights[at] = weight = weight * shrink - length * first / (sqrt(second) + eps)
-
-            chance = weight.view(I32) & 0xFFFF  # a weight's last bits are as good as random
-            moments[at] = ((second.view(I32) + chance) & _HIGH_HALF) | ((first.view(I32) + 0x8000) >> 16)
-
-
-@dataclass(frozen=True)
-class RowSquares:
-    rows: int
-    width: int
-
-    def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
-        x, out = arguments.addresses(F32, F32)
-        for row in share(self.rows, part, parts):
-            out[row] = row_sum(self.width, lambda block: block * block, x + row * stride(self.width))
+        constants, weights, gradients, moments = arguments.addresses(F32, F32, F32, I32)
+        for vector in share(self.size // LANES, part, parts):
+            adamw(constants, weights, gradients, moments, vector * LANES)

@@ -1,4 +1,4 @@
-"""Quantising a matrix with a scale for each column, for the products that sum over its rows."""
+"""Quantising a matrix with a scale for each column, for dW = dZᵀ X, which sums over the rows."""
 
 from dataclasses import dataclass
 
@@ -78,7 +78,7 @@ class _Strip:
 
 @dataclass(frozen=True)
 class ColumnsToPanels:
-    """The right-hand side: W for dX, and X for dW. It leaves each column's sum, and sum of squares."""
+    """The right-hand side, X. It leaves each column's sum, and sum of squares."""
 
     width: int
 

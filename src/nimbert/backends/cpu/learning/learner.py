@@ -1,6 +1,7 @@
 """A recorded model that can be run forwards and backwards, and updated."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,10 @@ from nimbert.text.batch import Batch
 
 
 class Learner:
-    """It holds the activations of one batch, of up to `capacity` rows, and is for one thread to call."""
+    """It holds the activations of one batch, of up to `capacity` rows, and is for one thread to call.
+
+    It copies the `initial` weights that it trains. The embedding tables it reads in place.
+    """
 
     def __init__(self, forward: Forward, initial: Weights, longest: int, capacity: int, threads: int) -> None:
         instructions = isa.chosen()
@@ -31,7 +35,7 @@ class Learner:
             threads,
         )
         self._parameters = Parameters(self._graph, initial, instructions, threads)
-        self._passes = Passes(self._graph, self._parameters, instructions)
+        self._passes = Passes(self._graph, initial, self._parameters, instructions)
         self._space = Workspace(self._passes, instructions, capacity + SPARE_TOKENS)
         self._heights = {"rows": 0, "sequences": 0}
         self._measured = True
@@ -39,8 +43,8 @@ class Learner:
 
     @property
     def lookups(self) -> dict[str, str]:
-        """The tables whose rows `forward` takes the sum of, and the batch's array that indexes each."""
-        start = self._passes.start
+        """The embedding tables, and the batch's array that indexes each."""
+        start = self._passes.embedded
         return {table: ids.name for table, ids in zip(start.options["tables"], start.sources, strict=True)}
 
     @property
@@ -63,14 +67,14 @@ class Learner:
         self._parameters.pack()
         self.batch = None
 
-    def forward(self, batch: Batch, embedded: Floats) -> Floats:
+    def forward(self, batch: Batch) -> Floats:
         if not (
             0 < batch.rows <= self._capacity
             and 0 < batch.lengths.min() <= batch.lengths.max() <= self._graph.longest
         ):
             raise ValueError("the batch does not fit the workspace")
         passes, keys = self._passes, batch.arrays.get(dropout.ROW_KEYS)
-        self._space.set_bounds(batch.bounds)
+        self._space.load(batch, 0, len(batch))
         self.batch, self._heights = batch, {"rows": batch.rows, "sequences": len(batch)}
         for node, table in passes.masks.items():
             rate = 0.0 if keys is None else node.options["dropout"]
@@ -78,19 +82,18 @@ class Learner:
         if keys is not None:
             self._view(passes.row_keys["rows"], "rows", 1)[:, 0] = keys
             self._view(passes.row_keys["sequences"], "sequences", 1)[:, 0] = keys[batch.bounds[:-1]]
-        self._view(passes.places[passes.start], "rows", passes.start.width)[:] = embedded
         self._space.run(passes.forward, self._threads)
         return self._view(passes.places[passes.result], passes.result.rows, passes.result.width).copy()
 
     def backward(self, gradient: Floats) -> Floats:
-        """Add to the weights' gradients, and return that of `embedded`."""
+        """Add to the weights' gradients, and return that of the summed embeddings."""
         passes = self._passes
         if not passes.earlier_passes[0]:
             self._parameters.vectors.gradient[:] = 0
         self._view(passes.result_gradient, passes.result.rows, passes.result.width)[:] = gradient
         self._space.run(passes.backward, self._threads)
         passes.earlier_passes += 1
-        return self._view(passes.start_gradient, "rows", passes.start.width).copy()
+        return self._view(passes.embedded_gradient, "rows", passes.embedded.width).copy()
 
     def all_gradients(self) -> Floats:
         """One flat array, for the caller to change."""
@@ -100,13 +103,15 @@ class Learner:
         return self._parameters.gradients
 
     def gradient_norm(self) -> float:
-        if not self._measured:
-            self._space.run(self._passes.measure, self._threads)
-        squares = np.concatenate([*self._passes.squares, np.square(self._parameters.vectors.gradient[0])])
-        return math.sqrt(squares.sum(dtype=np.float64))
+        if self._measured:
+            squares = [*self._passes.squares, np.square(self._parameters.vectors.gradient[0])]
+        else:
+            squares = [np.einsum("ij,ij->i", p.gradient, p.gradient) for p in self._parameters.named.values()]
+        return math.sqrt(np.concatenate(squares).sum(dtype=np.float64))
 
-    def update(self, update: Update) -> None:
-        self._parameters.update(update)
+    def update(self, update: Update, meanwhile: Callable[[], None] = lambda: None) -> None:
+        """Helpers start on it while this thread calls `meanwhile`."""
+        self._parameters.update(update, meanwhile)
         self._passes.earlier_passes[0], self._measured, self.batch = 0, True, None
 
     def recalibrate(self) -> None:

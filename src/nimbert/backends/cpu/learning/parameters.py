@@ -1,6 +1,6 @@
 """The weights that the engine trains, with their gradients, moments and int8 forms."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,8 +13,8 @@ from nimbert.backends.cpu.graph import Graph
 from nimbert.backends.cpu.isa import InstructionSet
 from nimbert.backends.cpu.kernels.layout import stride
 from nimbert.backends.cpu.learning.adamw import AdamW, Update
-from nimbert.backends.cpu.learning.columns import ColumnsToPanels
-from nimbert.backends.cpu.packing import Conditioning, int8_panel_bytes, pack_weights
+from nimbert.backends.cpu.learning.repack import Repack
+from nimbert.backends.cpu.packing import Conditioning, int8_panel_bytes, packing_arguments
 from nimbert.backends.ops import Floats, Weights
 from nimbert.memory import aligned_zeros, round_up
 
@@ -81,20 +81,28 @@ class Parameters:
         }
         ends = np.cumsum(list(sizes.values()))
         self.panels = dict(zip(sizes, np.split(aligned_zeros(ends[-1], np.uint8), ends[:-1]), strict=True))
+        self.row_scales = {layer: np.zeros(shapes[f"{layer}.bias"], np.float32) for layer, _ in sizes}
         self.pack()
 
     def pack(self) -> None:
         """Bring the int8 forms up to date with the weights and the conditioning."""
         for site in self.sites.values():
             site.shift[:] = -site.conditioning.centre * site.conditioning.gain
-        self._each_layer(None)
+        self._each_layer(None, lambda: None)
 
-    def update(self, update: Update) -> None:
-        self._adamw(self.vectors, update)
-        self._each_layer(update)
+    def update(self, update: Update, meanwhile: Callable[[], None]) -> None:
+        vectors, constants = self.vectors, update.constants(decayed=False)
+        jit.run(
+            AdamW(vectors.weight.size),
+            self._isa,
+            constants,
+            vectors.weight,
+            vectors.gradient,
+            vectors.moments,
+        )
+        self._each_layer(update, meanwhile)
 
-    def _each_layer(self, update: Update | None) -> None:
-        """A thread takes a layer whole. While one waits for memory, another can be packing from cache."""
+    def _each_layer(self, update: Update | None, meanwhile: Callable[[], None]) -> None:
         work = threads.SharedWork(
             [
                 partial(self._refresh, site, layer, update)
@@ -103,22 +111,14 @@ class Parameters:
             ]
         )
         work.offer(self._threads)
+        meanwhile()
         work.finish()
 
     def _refresh(self, site: Site, layer: str, update: Update | None) -> None:
         matrix, bias = self.named[f"{layer}.weight"], self.named[f"{layer}.bias"]
+        (width, depth), panels = matrix.shape, self.panels[layer, False]
+        arguments = packing_arguments(matrix.weight, bias.plain(bias.weight), site.conditioning, panels)
+        arguments += [self.panels[layer, True], self.row_scales[layer]]
         if update:
-            self._adamw(matrix, update)
-        pack_weights(
-            matrix.weight, bias.plain(bias.weight), site.conditioning, self.panels[layer, False], self._isa
-        )
-        width, depth = matrix.shape
-        bounds, unused = np.array([1, 0, width], np.int32), np.empty_like(site.sums)
-        jit.run(ColumnsToPanels(depth), self._isa, bounds, matrix.weight, self.panels[layer, True], unused)
-
-    def _adamw(self, parameter: Parameter, update: Update) -> None:
-        size, constants = (
-            np.array([parameter.weight.size], np.int32),
-            update.constants(decayed=len(parameter.shape) == 2),
-        )
-        jit.run(AdamW(), self._isa, size, constants, parameter.weight, parameter.gradient, parameter.moments)
+            arguments += [update.constants(decayed=True), matrix.gradient, matrix.moments]
+        jit.run(Repack(width, depth, updating=update is not None), self._isa, *arguments)

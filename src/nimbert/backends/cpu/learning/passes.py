@@ -10,28 +10,27 @@ from nimbert.backends.cpu.kernels.attention import Attention
 from nimbert.backends.cpu.kernels.layout import BLOCK, stride
 from nimbert.backends.cpu.kernels.masks import MASK_HEADER, Dropout
 from nimbert.backends.cpu.kernels.quantize import Quantize, quantized_stride
-from nimbert.backends.cpu.kernels.rows import LayerNorm, Pool
+from nimbert.backends.cpu.kernels.rows import LayerNorm
 from nimbert.backends.cpu.kernels.tile import int8_product
-from nimbert.backends.cpu.learning.adamw import RowSquares
 from nimbert.backends.cpu.learning.attention import AttentionGradient
 from nimbert.backends.cpu.learning.columns import ColumnsToPanels, ColumnsToRows
 from nimbert.backends.cpu.learning.parameters import Parameters
 from nimbert.backends.cpu.learning.products import Forward, InputGradient, Unwind, WeightGradient
 from nimbert.backends.cpu.learning.rows import NormInputGradient, NormWeightGradient, PoolGradient
-from nimbert.backends.cpu.schedule import Argument, Buffer, Schedule, Step
-from nimbert.backends.ops import Floats
+from nimbert.backends.cpu.schedule import Argument, Buffer, Schedule
+from nimbert.backends.ops import Floats, Weights
 from nimbert.memory import aligned_zeros, round_up
 
 
 class Passes(Schedule):
-    """They start from the summed embeddings, and end at their gradient: the tables are the caller's."""
+    """The backward pass ends at the summed embeddings: the `tables` are the caller's to update."""
 
-    def __init__(self, graph: Graph, parameters: Parameters, isa: InstructionSet) -> None:
+    def __init__(self, graph: Graph, tables: Weights, parameters: Parameters, isa: InstructionSet) -> None:
         self.result = graph.outputs[RESULT]
         reread = [
             x for node in graph.nodes if node.operation in ("layer_norm", "attention") for x in node.sources
         ]
-        super().__init__(graph, kept=[self.result, *reread])
+        super().__init__(graph, tables, kept=[self.result, *reread])
         self._parameters, self._product = parameters, int8_product(isa)
         self._sites = {linear: name for name, linears in graph.sites.items() for linear in linears}
         self._quantized: dict[Node, tuple[Buffer, Buffer]] = {}
@@ -39,24 +38,19 @@ class Passes(Schedule):
         self._slopes: dict[Node, Buffer] = {}
         self._gradients: dict[Node, Buffer] = {}
         self.masks: dict[Node, NDArray[np.int32]] = {}
-        self.squares: list[Floats] = []  # of each row of each matrix's gradient
+        self.squares: list[Floats] = []  # sums, over pieces of each matrix's gradient
         self.earlier_passes = np.zeros(1, np.int32)  # backward, since the last update
         self.row_keys: dict[Rows, Buffer] = {rows: self._take(np.int32, 1) for rows in self.bounds}
 
-        (self.start,) = (node for node in graph.nodes if node.operation == "embed")
-        nodes = [node for node in graph.nodes if node.operation not in ("input", "embed")]
-        self._place(self.start)
-        self._lower(nodes)
+        self._lower()
         self.forward = range(len(self.steps))
 
         self.result_gradient = self._new_gradient(self.result)
-        for node in reversed(nodes):
+        self.embedded, *others = self._operations
+        for node in reversed(others):
             getattr(self, f"_{node.operation}_gradient")(node, self._gradients.pop(node))
-        self.start_gradient = self._gradients[self.start]
+        self.embedded_gradient = self._gradients[self.embedded]
         self.backward = range(self.forward.stop, len(self.steps))
-
-        self.steps += [step for step in self.steps if isinstance(step.kernel, RowSquares)]
-        self.measure = range(self.backward.stop, len(self.steps))
 
     def _linear(self, node: Node) -> None:
         x, residual = node.sources[0], node.sources[1] if len(node.sources) > 1 else None
@@ -86,10 +80,12 @@ class Passes(Schedule):
     def _linear_gradient(self, node: Node, dy: Buffer) -> None:
         x, residual = node.sources[0], node.sources[1] if len(node.sources) > 1 else None
         matrix, bias = (self._parameters.named[f"{node.name}.{kind}"] for kind in ("weight", "bias"))
-        dz = dy if residual is None else self._take(np.float32, stride(node.width))
         rows, slopes = self._quantized_rows(node.width), self._slopes.get(node)
         unwind = Unwind(node.width, slopes is not None, bool(node.options["dropout"]))
-        self._call(unwind, node, *self._mask(node, node.width), slopes, dy, dz, *rows)
+        # The residual's gradient is dY, so a dZ that differs must go elsewhere.
+        dz = self._take(np.float32, stride(node.width)) if residual and (slopes or unwind.dropout) else dy
+        weight_scales, scratch = self._parameters.row_scales[node.name], self._scratch_of(unwind.scratch)
+        self._call(unwind, node, *self._mask(node, node.width), slopes, weight_scales, scratch, dy, dz, *rows)
         if residual is not None:
             assert residual not in self._gradients, "a residual's gradient must be its first"
             self._gradients[residual] = dy
@@ -97,16 +93,17 @@ class Passes(Schedule):
         columns = self._take(np.uint32, quantized_stride(node.width, self._product))
         scales = np.zeros(stride(node.width), np.float32)
         self._call(ColumnsToRows(node.width), node, dz, columns, scales, bias.gradient)
-        self._release(dz)
+        if dz is not dy or residual is None:
+            self._release(dz)
 
         kernel = InputGradient(x.width, node.width, adding=x in self._gradients)
         dx = self._gradients.get(x) or self._new_gradient(x)
         self._call(kernel, node, *rows, self._parameters.panels[node.name, True], dx)
 
-        products = self.earlier_passes, columns, scales, self._input_panels[x], matrix.gradient
-        self._call(WeightGradient(x.width, node.width), node, *products)
-        self.squares.append(np.zeros(node.width, np.float32))  # while the gradient is in cache
-        self.steps.append(Step(RowSquares(node.width, x.width), (matrix.gradient, self.squares[-1])))
+        operands = self.earlier_passes, columns, scales, self._input_panels[x], matrix.gradient
+        product = WeightGradient(x.width, node.width)
+        self.squares.append(np.zeros(product.most_sums, np.float32))
+        self._call(product, node, *operands, self.squares[-1])
         self._release(columns, *rows)
 
     def _layer_norm(self, node: Node) -> None:
@@ -148,10 +145,6 @@ class Passes(Schedule):
         key_bounds, operands = self.bounds[node.sources[1].rows], (self.places[x] for x in node.sources)
         mask, scratch = self._mask(node, longest * heads), self._scratch_of(kernel.scratch)
         self._call(kernel, node, key_bounds, *mask, *operands, scratch, *buffers)
-
-    def _pool(self, node: Node) -> None:
-        (x,) = node.sources
-        self._call(Pool(x.width, node.options["how"]), x, self.places[x], self._place(node))
 
     def _pool_gradient(self, node: Node, dy: Buffer) -> None:
         (x,) = node.sources

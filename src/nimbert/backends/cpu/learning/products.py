@@ -1,6 +1,6 @@
 """A linear layer's three products. With Z = X Wᵀ + b, they are Z itself, dX = dZ W and dW = dZᵀ X.
 
-Each side of a product gets a scale for each index that is not summed over, so the sums stay integers.
+Scales belong to indexes that are not summed over, so the sums stay integers.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from nimbert.backends.cpu.codegen import (
 from nimbert.backends.cpu.kernels.layout import BLOCK, LANES, Bounds, share, stride
 from nimbert.backends.cpu.kernels.linear import Matrix, multiply
 from nimbert.backends.cpu.kernels.masks import Mask
-from nimbert.backends.cpu.kernels.maths import ROUNDER, activate, multiply_add, slope
+from nimbert.backends.cpu.kernels.maths import ROUNDER, activate, multiply_add, reduce, slope
 from nimbert.backends.cpu.kernels.quantize import quantized_stride, round_row
 from nimbert.backends.cpu.kernels.tile import int8_product
 from nimbert.backends.cpu.learning.columns import steps_over, transposed_stride
@@ -64,23 +64,34 @@ class Unwind:
     activation: bool
     dropout: bool
 
+    @property
+    def scratch(self) -> int:
+        return stride(self.width)
+
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
-        bounds, table, row_keys, slopes, dy, dz, integers, scales = arguments.addresses(
-            I32, I32, I32, I16, *[F32] * 4
+        bounds, table, row_keys, slopes, weight_scales, scratch, dy, dz, integers, scales = (
+            arguments.addresses(I32, I32, I32, I16, *[F32] * 6)
         )
         mask = Mask(table, row_keys) if self.dropout else None
         product = int8_product(target())
         for row in share(Bounds(bounds).rows, part, parts):
-            start = row * stride(self.width)
 
-            def unwound(at: Index, count: int, row: Value = row, start: Value = start) -> Value:
-                block = dy.load(start + at, BLOCK, count)
+            def unwound(at: Index, count: int, row: Value = row) -> Value:
+                place = row * stride(self.width) + at
+                block = dy.load(place, BLOCK, count)
                 if self.activation:
-                    block *= slopes.load(start + at, BLOCK, count).to(F32) * (1 / _SLOPE_UNIT)
-                return mask.apply(block, row, at) if mask else block
+                    block *= slopes.load(place, BLOCK, count).to(F32) * (1 / _SLOPE_UNIT)
+                if mask:
+                    block = mask.apply(block, row, at)
+                if self.activation or mask:
+                    dz[place] = block
+                return block * weight_scales.load(at, BLOCK, count)
 
-            rounded = integers + row * quantized_stride(self.width, product)
-            scales[row] = round_row(self.width, unwound, dz + start, rounded, product.zero_point)
+            floats, rounded = (
+                scratch + part * self.scratch,
+                integers + row * quantized_stride(self.width, product),
+            )
+            scales[row] = round_row(self.width, unwound, floats, rounded, product.zero_point)
 
 
 @dataclass(frozen=True)
@@ -91,8 +102,7 @@ class InputGradient:
 
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
         bounds, dz, scales, panels, out = arguments.addresses(I32, *[F32] * 4)
-        rows, steps = Bounds(bounds).rows, steps_over(self.width)
-        inputs = Matrix(dz, scales, rows, steps, quantized_stride(self.width, int8_product(target())))
+        inputs = Matrix.quantized(dz, scales, Bounds(bounds).rows, self.width)
         for row, column, y in multiply(inputs, panels, self.depth, part, parts, _BAND):
             at = row * stride(self.depth) + column
             out[at] = y + out.load(at, LANES) if self.adding else y
@@ -100,17 +110,30 @@ class InputGradient:
 
 @dataclass(frozen=True)
 class WeightGradient:
-    """A step's first pass overwrites the gradient, so that nothing need clear it."""
+    """A step's first pass overwrites the gradient, so that nothing need clear it.
+
+    It leaves the sums of the gradient's squares, for clipping.
+    """
 
     depth: int
     width: int
 
+    @property
+    def most_sums(self) -> int:
+        return -(-self.width // _BAND) * -(-self.depth // LANES)
+
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
-        bounds, earlier_passes, dz, scales, panels, out = arguments.addresses(I32, I32, *[F32] * 4)
+        bounds, earlier_passes, dz, scales, panels, out, sums = arguments.addresses(I32, I32, *[F32] * 5)
         tokens, adding = Bounds(bounds).rows, earlier_passes[0] > 0
         inputs = Matrix(dz, scales, constant(self.width, I64), steps_over(tokens), transposed_stride(tokens))
-        for row, column, y in multiply(inputs, panels, self.depth, part, parts, _BAND):
+        squares = Variable(zeros := constant(0.0, F32, LANES))
+
+        def leave_sum(piece: Value) -> None:
+            sums[piece], squares.value = reduce(squares.value, Value.__add__), zeros
+
+        for row, column, y in multiply(inputs, panels, self.depth, part, parts, _BAND, leave_sum):
             at, total = row * stride(self.depth) + column, Variable(y)
             with when(adding):
                 total.value += out.load(at, LANES)
             out[at] = total.value
+            squares.value = multiply_add(total.value, total.value, squares.value)
