@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-slow bench
+.PHONY: demo test test-slow bench bench-training
 
 demo: .venv/has-train
 	$(BIN)/nimbert finetune examples/tickets-train.csv --out demo-model --overwrite
@@ -22,6 +22,9 @@ test-slow: .venv/has-dev
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks.engine $(ARGS)
+
+bench-training: .venv/has-bench
+	$(BIN)/python -m benchmarks.training.speed $(ARGS)
 
 .PRECIOUS: .venv/has-%
 .venv/has-%: pyproject.toml constraints.txt | $(BIN)/python

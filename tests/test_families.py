@@ -5,12 +5,12 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from nimbert.training.network import Network
 from twins import PAIRS, POSITIONS, TEXTS, assert_same, edit_json, reference, reference_scores, scores
 
 import nimbert
 from nimbert.models.encoder import encoder_shapes
 from nimbert.tasks.classify import Classify
-from nimbert.training.network import Network
 
 FAMILIES = {
     "bert": {"family": "bert"},

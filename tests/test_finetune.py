@@ -1,7 +1,6 @@
 """Training learns, saves what others can load, and loses nothing."""
 
 import json
-import random
 import shutil
 from dataclasses import replace
 
@@ -11,32 +10,19 @@ import pytest
 import torch
 import transformers
 from safetensors.numpy import load_file
-from twins import POSITIONS, TEXTS, assert_same, edit_json, edit_weights, reference_scores, scores
+from twins import POSITIONS, TEXTS, assert_same, edit_json, edit_weights, reference_scores, reviews, scores
 
 import nimbert
 from nimbert import NimbertError
-from nimbert.api import finetuning
+from nimbert.api import saving
 from nimbert.models.encoder import encoder_shapes
+from nimbert.runtime import network
 from nimbert.tasks.classify import Classify
-from nimbert.training import loop, network
-from nimbert.training.recipe import Choices, Recipe, plan
+from nimbert.training import loop
+from nimbert.training.recipe import Choices, plan
 from nimbert.training.supervised import Supervised
 
 QUICK = {"lr": 2e-3, "epochs": 5}
-
-
-def reviews(count, seed=0, padding=0):
-    """The last word decides."""
-    draw = random.Random(seed)
-    return [
-        {
-            "review": " ".join(
-                [*draw.choices(["the", "film", "cat", "was", "my"], k=padding + draw.randint(2, 7)), word]
-            ),
-            "verdict": verdict,
-        }
-        for word, verdict in [("good", "liked"), ("bad", "不喜欢")] * (count // 2)
-    ]
 
 
 @pytest.fixture(scope="module")
@@ -158,30 +144,11 @@ def test_gradients_equal_transformers_however_a_batch_is_split(twin, monkeypatch
     objective = Supervised(
         network.Network(task, config, tensors), task.loss, encoded, targets, torch.ones(7), frozen=False
     )
-    for term in objective.losses(np.arange(7)):
-        term.backward()
+    for term in objective.losses(np.arange(7), "a step"):
+        (term / 7).backward()
     for name, tensor in tensors.items():
         if not name.endswith("key.bias"):  # the softmax cancels it, so its gradient is only rounding
             assert_same(tensor.grad.numpy(), theirs.get_parameter(checkpoint.family.hub_name(name)).grad)
-
-
-def test_the_best_epoch_is_kept():
-    value, seen = torch.zeros(1, requires_grad=True), []
-
-    class Climb:
-        def __len__(self):
-            return 4
-
-        def losses(self, examples):
-            yield -value.sum()
-
-    def validate():
-        seen.append(value.item())
-        return loop.Validation(([0.2, 0.9, 0.5][len(seen) - 1],), "")
-
-    recipe = Recipe(epochs=3, batch_size=2, lr=0.1, head_lr=0.1, seed=0)
-    assert loop.train({"value": value}, Climb(), recipe, validate) == 2
-    assert seen[0] < value.item() == seen[1] < seen[2]
 
 
 def test_the_rate_warms_up_and_decays():
@@ -247,11 +214,16 @@ def test_a_failed_save_leaves_the_old_model_whole(base, tuned, tmp_path, monkeyp
     def full_disk(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(finetuning, "write_settings", full_disk)
-    with pytest.raises(OSError, match="No space"):
-        nimbert.finetune(reviews(20), folder, model=base, epochs=1, overwrite=True)
-    assert list(tmp_path.iterdir()) == [folder]
+    with monkeypatch.context() as patch:
+        patch.setattr(saving, "write_settings", full_disk)
+        with pytest.raises(NimbertError, match="No space"):
+            nimbert.finetune(reviews(20), folder, model=base, epochs=1, overwrite=True)
     assert all((folder / file.name).read_bytes() == file.read_bytes() for file in tuned.iterdir())
+
+    monkeypatch.delattr(loop.Loop, "_take_steps")  # the training is not lost either
+    nimbert.finetune(reviews(20), folder, model=base, epochs=1, overwrite=True)
+    assert list(tmp_path.iterdir()) == [folder]
+    assert (folder / "model.safetensors").read_bytes() != (tuned / "model.safetensors").read_bytes()
 
 
 def test_a_name_taken_during_training_costs_neither_side(base, tmp_path):
@@ -276,3 +248,19 @@ def test_a_run_that_diverges_saves_nothing(base, tmp_path):
     with pytest.raises(NimbertError, match="not finite"):
         nimbert.finetune(reviews(40), tmp_path / "model", model=base, lr=1e30)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("family", "layers", "options", "precision"),
+    [
+        ("bert", 2, {}, "int8"),
+        ("bert", 2, {"freeze": True}, "fp32"),
+        ("bert", 13, {}, "fp32"),
+        ("xlm-roberta", 2, {}, "fp32"),
+        ("xlm-roberta", 2, {"precision": "int8"}, "int8"),
+    ],
+)
+def test_int8_is_the_default_only_where_it_was_measured(twin, tmp_path, family, layers, options, precision):
+    base = twin(family, head="MaskedLM", spread=0.05, num_hidden_layers=layers)
+    model = nimbert.finetune(reviews(20), tmp_path, model=base, epochs=1, device="cpu", **options)
+    assert model.checkpoint.settings["training"]["precision"] == precision

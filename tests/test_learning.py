@@ -57,34 +57,55 @@ def worst_error(ours, theirs):
     return max((error(ours[name], theirs[name]), name) for name in theirs)
 
 
+def assert_within_quantisation_error(ours, theirs):
+    """A matrix's gradient is a sum over tokens, each rounded to 1/127 of the largest. If one token
+    dominates, as a classifier's first does, 1,024 of them give √(1024 / 12) / 127 = 7.3%."""
+    matrices = {name for name in theirs if name.startswith("blocks") and theirs[name].ndim == 2}
+    assert ours.keys() == theirs.keys()
+    for name in theirs:
+        assert error(ours[name], theirs[name]) < (0.073 if name in matrices else 0.04), name
+
+
 @pytest.mark.parametrize("instructions", isa.supported(), ids=lambda one: one.name)
 def test_gradients_equal_fp32_within_quantisation_error(twin, monkeypatch, instructions):
     monkeypatch.setenv("NIMBERT_ISA", instructions.name)
     model = twin(spread=0.05)
-    assert worst_error(gradients(model, MIXED, rough=True), gradients(model, MIXED, rough=False))[0] < 0.05
+    assert_within_quantisation_error(
+        gradients(model, MIXED, rough=True), gradients(model, MIXED, rough=False)
+    )
 
 
 @pytest.mark.parametrize(
     "changes",
-    [{"activation": "relu"}, {"activation": "gelu_tanh"}, {"dropout": 0, "attention_dropout": 0}, {"dropout": 0.5}],
+    [
+        {"activation": "relu"},
+        {"activation": "gelu_tanh"},
+        {"dropout": 0, "attention_dropout": 0},
+        {"dropout": 0.5},
+    ],
     ids=str,
 )
 def test_gradients_with_other_settings(twin, changes):
     model = twin("roberta", spread=0.05, intermediate_size=101)
     ours, theirs = (gradients(model, TEXTS, rough=rough, **changes) for rough in (True, False))
-    # A ReLU whose input is within rounding of zero flips its whole slope.
-    assert worst_error(ours, theirs)[0] < (0.15 if changes.get("activation") == "relu" else 0.05)
+    if changes.get("activation") == "relu":  # an input within rounding of zero flips its whole slope
+        assert worst_error(ours, theirs)[0] < 0.15
+    else:
+        assert_within_quantisation_error(ours, theirs)
 
 
-@pytest.mark.parametrize(("rough", "tolerance"), [(False, 1e-4), (True, 0.04)])
-def test_splitting_a_batch_changes_nothing_even_with_dropout(twin, monkeypatch, rough, tolerance):
+@pytest.mark.parametrize("rough", [False, True])
+def test_splitting_a_batch_changes_nothing_even_with_dropout(twin, monkeypatch, rough):
     model = twin(spread=0.05)
     whole = gradients(model, MIXED, rough=rough)
-    assert worst_error(gradients(model, MIXED, rough=rough, examples=[[7, 2], [0, 6, 5], [1, 3, 4]]), whole)[0] < tolerance
+    shuffled = gradients(model, MIXED, rough=rough, examples=[[7, 2], [0, 6, 5], [1, 3, 4]])
     monkeypatch.setattr(network, "TOKEN_BUDGET", 40)
     monkeypatch.setattr(int8, "TOKEN_BUDGET", 140)
-    monkeypatch.setattr(int8.Int8Network, "recalibrate_if_due", lambda *_: None)
-    assert worst_error(gradients(model, MIXED, rough=rough), whole)[0] < tolerance
+    for split in (shuffled, gradients(model, MIXED, rough=rough)):
+        if rough:
+            assert_within_quantisation_error(split, whole)
+        else:
+            assert worst_error(split, whole)[0] < 1e-4
 
 
 def test_threads_do_not_change_a_bit(twin):

@@ -1,6 +1,7 @@
 """Tiny random models written by transformers, and its answers as the oracle."""
 
 import json
+import random
 import string
 
 import numpy as np
@@ -64,6 +65,20 @@ def _tokenizer(family):
         return transformers.XLMRobertaTokenizer([(piece, -1.0) for piece in pieces])
     kind = transformers.DistilBertTokenizer if family == "distilbert" else transformers.BertTokenizer
     return kind({token: i for i, token in enumerate(VOCABULARY)})
+
+
+def reviews(count, seed=0, padding=0):
+    """Labelled rows whose last word decides."""
+    draw = random.Random(seed)
+    return [
+        {
+            "review": " ".join(
+                [*draw.choices(["the", "film", "cat", "was", "my"], k=padding + draw.randint(2, 7)), word]
+            ),
+            "verdict": verdict,
+        }
+        for word, verdict in [("good", "liked"), ("bad", "不喜欢")] * (count // 2)
+    ]
 
 
 def reference(name, texts, kind="AutoModelForSequenceClassification", **tokenizing):

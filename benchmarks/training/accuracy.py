@@ -52,7 +52,13 @@ def main() -> None:
             for seed in chosen.seeds:
                 with TemporaryDirectory() as folder:
                     model = nimbert.finetune(
-                        train, f"{folder}/model", model=base, epochs=epochs, precision=precision, device="cpu", seed=seed
+                        train,
+                        f"{folder}/model",
+                        model=base,
+                        epochs=epochs,
+                        precision=precision,
+                        device="cpu",
+                        seed=seed,
                     )
                     scores.append(100 * nimbert.evaluate(model, test).accuracy)
             each = ", ".join(f"{score:.2f}" for score in scores)

@@ -15,12 +15,13 @@ SETTINGS = {
 }
 
 
-def epoch_seconds(job: Job, setting: str, epochs: int, device: str) -> list[float]:
+def epoch_seconds(
+    job: Job, rows: list[dict[str, str]], setting: str, epochs: int, device: str
+) -> list[float]:
     import torch
     import transformers
     from transformers import trainer_pt_utils
 
-    rows = job.rows()
     labels = sorted({row["label"] for row in rows})
     tokenizer = transformers.AutoTokenizer.from_pretrained(job.model)
     examples = [

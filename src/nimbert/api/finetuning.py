@@ -148,8 +148,9 @@ def _train_and_save(
         if texts.long:
             log.warning(describe_long(texts.long, base.max_tokens, long))
         log.info(
-            f"Training in {hardware.precision} on {len(data.train):,} rows for {recipe.epochs} epochs, in batches "
-            f"of {recipe.batch_size} at learning rate {recipe.lr:.2g}; {len(data.dev):,} rows choose the best epoch"
+            f"Training in {hardware.precision} on {len(data.train):,} rows for {recipe.epochs} epochs, "
+            f"in batches of {recipe.batch_size} at learning rate {recipe.lr:.2g}; "
+            f"{len(data.dev):,} rows choose the best epoch"
         )
         tuning = Tuning(base, task, texts, data.targets, len(data.dev), choices, recipe, hardware)
         tuned = tuning.train(processes, run, resumed)

@@ -70,6 +70,6 @@ def save_threshold(model: Model, answers: Answers, min_precision: float) -> None
         )
     else:
         log.warning(
-            f"These {rows:,} rows do not show a precision of {min_precision} at any score, so every result will "
-            "be marked unsure. Run evaluate --min-precision with more rows or a lower figure"
+            f"These {rows:,} rows do not show a precision of {min_precision} at any score, so every "
+            "result will be marked unsure. Run evaluate --min-precision with more rows or a lower figure"
         )

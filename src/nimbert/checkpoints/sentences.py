@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from nimbert.checkpoints.folders import encoder_folder, read_json
+from nimbert.checkpoints.folders import encoder_folder, read_json, write_json
 
 _OLD_POOLING_KEYS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
 
@@ -38,6 +38,22 @@ def read_sentence_settings(folder: Path) -> SentenceSettings:
         encoder.get("do_lower_case", False),
         tuple(unsupported),
     )
+
+
+def write_sentence_settings(folder: Path, settings: SentenceSettings, width: int) -> None:
+    """In the older spelling, which every version of sentence-transformers reads."""
+    kinds = {"": "Transformer", "1_Pooling": "Pooling"} | (
+        {"2_Normalize": "Normalize"} if settings.normalize else {}
+    )
+    modules = [
+        {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for index, (path, kind) in enumerate(kinds.items())
+    ]
+    write_json(folder / "modules.json", modules)
+    write_json(folder / "sentence_bert_config.json", {"max_seq_length": settings.max_tokens})
+    modes = {f"pooling_mode_{key}": pooling == settings.pooling for key, pooling in _OLD_POOLING_KEYS.items()}
+    (folder / "1_Pooling").mkdir()
+    write_json(folder / "1_Pooling" / "config.json", {"word_embedding_dimension": width, **modes})
 
 
 def _pooling(path: Path) -> str:

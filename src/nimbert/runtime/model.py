@@ -167,9 +167,9 @@ class Model:
             if task.pooling != "tokens":
                 yield vectors
                 continue
-            for text, first, count in zip(slab, encoded.bounds, encoded.window_counts, strict=False):
-                starts = encoded.windows.bounds[first : first + count + 1]
-                yield vectors[self.checkpoint.tokenizer.token_rows(text, starts, limit)]
+            yield from (
+                vectors[rows] for rows in self.checkpoint.tokenizer.rows_of_each(slab, encoded, limit)
+            )
 
     @property
     def width(self) -> int:
@@ -225,7 +225,7 @@ class Model:
     def to_torch(
         self, *, pooling: Pooling | None = None, normalize: bool | None = None, long: Long | None = None
     ) -> "Module":
-        """A copy as a `torch.nn.Module` that takes texts. A classifier's gives logits unless `pooling` is named."""
+        """A copy as a `torch.nn.Module` that takes texts. It gives logits or, with `pooling`, vectors."""
         require("torch", extra="train", purpose="to_torch")
         from nimbert.runtime.module import Module
 

@@ -1,8 +1,8 @@
 """Texts and pairs to windows of token ids, packed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 import tokenizers
@@ -77,8 +77,12 @@ class Tokenizer:
             bounds.append(len(sequences))
         return Encoded(self._pack(sequences, second_sides), np.array(bounds), too_long)
 
-    def token_rows(self, text: Text, bounds: Indexes, limit: int) -> Indexes | slice:
-        """Among the windows of one text, the rows that give each of its tokens once, in order."""
+    def rows_of_each(self, texts: Sequence[Text], encoded: Encoded, limit: int) -> Iterator[Indexes | slice]:
+        """For each text, the rows among its windows that give each of its tokens once, in order."""
+        for text, (first, last) in zip(texts, pairwise(encoded.bounds), strict=True):
+            yield self._token_rows(text, encoded.windows.bounds[first : last + 1], limit)
+
+    def _token_rows(self, text: Text, bounds: Indexes, limit: int) -> Indexes | slice:
         if len(bounds) == 2:
             return slice(*bounds)
         if not isinstance(text, str):

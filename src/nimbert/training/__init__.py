@@ -1,1 +1,1 @@
-"""One loop, and what is plugged into it. Only this package and its back end import torch."""
+"""One loop, and what is plugged into it."""

@@ -60,7 +60,7 @@ class Int8Network(Network):
 
     def _features(self, windows: Batch) -> Tensor:
         tables = [self.weights[f"{table}.weight"] for table in self.engine.lookups]
-        return _OnEngine.apply(self, windows, *tables)  # type: ignore[no-any-return]
+        return _OnEngine.apply(self, windows, *tables)  # type: ignore[no-any-return, no-untyped-call]
 
     _features_to_recompute = _features
 

@@ -1,11 +1,13 @@
 """Holding back Ctrl-C and SIGTERM until a run is at a point that it can be saved from."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
-_USUAL = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+_USUAL: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
 
 
 @contextmanager
@@ -23,6 +25,8 @@ def deferred_signals() -> Iterator[list[int]]:
     def note(number: int, _: object) -> None:
         received.append(number)
         give_back()
+        if os.isatty(2):  # unbuffered, since this may have interrupted another message
+            os.write(2, b"\nSaving a checkpoint. Press Ctrl-C again to stop at once\n")
 
     for number in taken:
         signal.signal(number, note)

@@ -116,7 +116,8 @@ class Loop:
     def _check_finite(self, value: float, step: int) -> None:
         if not math.isfinite(value):
             raise NimbertError(
-                f"the loss is not finite at step {step + 1:,}, and {self.run.kept}: try a lower --lr with --restart"
+                f"the loss is not finite at step {step + 1:,}, and {self.run.kept}: "
+                "try a lower --lr, with --restart"
             )
 
 

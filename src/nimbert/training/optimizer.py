@@ -88,7 +88,7 @@ class Optimizer:
         for name, weight in weights.items():
             groups[recipe.lr_of(name), recipe.decay_of(name, weight.ndim)].append(name)
         for (lr, decay), names in groups.items():
-            numbers = weights[names[0]].new_tensor([excess, *[step] * len(names)])
+            numbers = weights[names[0]].new_tensor([excess, *[step - 1] * len(names)])  # it counts the step
             adamw(
                 [weights[name] for name in names],
                 [self._gradients.pop(name) for name in names],

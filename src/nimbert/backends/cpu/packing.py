@@ -97,6 +97,6 @@ def int8_panel_bytes(width: int, depth: int, isa: InstructionSet) -> int:
 def packing_arguments(
     rows: Floats, bias: Floats, conditioning: Conditioning, panels: Bytes
 ) -> list[NDArray[Any]]:
-    """For `PackWeights`. `rows` are laid out as a tensor's are; `panels` start as zeros, and may be reused."""
+    """For `PackWeights`. `rows` are laid out as a tensor's are, and `panels` start as zeros."""
     scratch = aligned_zeros(PackWeights(len(bias), len(conditioning.gain)).scratch, np.float32)
     return [rows, bias, conditioning.centre, 1 / conditioning.gain, scratch, panels]

@@ -34,7 +34,7 @@ class Step:
 
 
 class Schedule:
-    """Each operation has a method, here or in a subclass. Buffers are reused, except those of the `kept` nodes."""
+    """Each operation has a method, here or in a subclass. Buffers are reused, unless `kept`."""
 
     def __init__(self, graph: Graph, weights: Weights, kept: Iterable[Node]) -> None:
         self.steps: list[Step] = []

@@ -34,7 +34,7 @@ class Layout:
     def pad(self, rows: Tensor, filler: float = 0) -> Tensor:
         """(rows, width) to (sequences, longest, width)."""
         blank = rows.new_full((len(self.lengths) * self.longest, rows.shape[1]), filler)
-        return blank.index_copy_(0, self._places, rows).unflatten(0, (-1, self.longest))
+        return blank.index_copy_(0, self._places, rows).view(-1, self.longest, rows.shape[1])
 
     def unpad(self, padded: Tensor) -> Tensor:
         return padded.flatten(0, 1).index_select(0, self._places)

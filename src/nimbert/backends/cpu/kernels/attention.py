@@ -5,7 +5,7 @@ without ever combining lanes, and neither keys nor values need to be turned.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from nimbert.backends.cpu.codegen import (
@@ -108,7 +108,7 @@ class Attention:
         tables = arguments.addresses(I32, I32, I32, I32, *[F32] * 6)
         q, k, v, scratch, out, shown = tables[4:]
         inverses, transposed, scores = self._areas(scratch, part)
-        for place in self._places(*tables[:4], part, parts):
+        for place in self._places(tables[:4], part, parts):
             floats, keys = place.head(q, k, v), place.keys
             if self.precise or not target().integer_attention:
                 operands = in_place(floats)
@@ -128,16 +128,9 @@ class Attention:
         transposed = inverses + MOST_QUERIES
         return inverses, transposed, transposed + MOST_QUERIES * round_up(self.head_width, LANES)
 
-    def _places(
-        self,
-        query_table: Pointer,
-        key_table: Pointer,
-        mask: Pointer,
-        row_keys: Pointer,
-        part: Value,
-        parts: Value,
-    ) -> Iterator[Place]:
+    def _places(self, tables: Sequence[Pointer], part: Value, parts: Value) -> Iterator[Place]:
         """Loop over the sequences, and this part's heads."""
+        query_table, key_table, mask, row_keys = tables
         query_bounds, key_bounds = Bounds(query_table), Bounds(key_table)
         dropout = Mask(mask, row_keys) if self.dropout else None
         for sequence in loop(0, query_bounds.sequences):

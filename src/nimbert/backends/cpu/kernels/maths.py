@@ -48,7 +48,7 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
 
 
 def interleave(vectors: Sequence[Value], gain: Number | Sequence[Number], zero_point: int = 0) -> Value:
-    """Two or four vectors times a gain, or one each, rounded into the halves or quarters of each 32-bit lane."""
+    """Two or four vectors times a gain, or one each, rounded into the parts of each 32-bit lane."""
     bits = 32 // len(vectors)
     gains = gain if isinstance(gain, Sequence) else [gain] * len(vectors)
     words, *others = (

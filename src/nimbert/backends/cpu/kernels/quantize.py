@@ -43,7 +43,7 @@ def rotate(x: Value) -> Value:
 def round_row(
     width: int, block: Callable[[Index, int], Value], floats: Pointer, out: Pointer, zero_point: int
 ) -> Value:
-    """Write the row that `block(start, count)` gives to `floats`, round it into `out`, and return its scale."""
+    """Round the row that `block(start, count)` gives into `out`, by way of `floats`. Return its scale."""
     peaks = Variable(constant(1e-30, F32, BLOCK))
     for at, count in blocks(width, BLOCK):
         floats[at] = values = block(at, count)
@@ -69,8 +69,9 @@ class Quantize:
         bounds, x, gains, shifts, scratch, out, scales = arguments.addresses(I32, *[F32] * 6)
         product = int8_product(target())
         for row in share(Bounds(bounds).rows, part, parts):
+            source = x + row * stride(self.width)
 
-            def conditioned(at: Index, count: int, source: Pointer = x + row * stride(self.width)) -> Value:
+            def conditioned(at: Index, count: int, source: Pointer = source) -> Value:
                 return rotate(multiply_add(*(p.load(at, BLOCK, count) for p in (source, gains, shifts))))
 
             integers = out + row * quantized_stride(self.width, product)

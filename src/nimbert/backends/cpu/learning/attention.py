@@ -25,7 +25,7 @@ from nimbert.memory import round_up
 
 @dataclass(frozen=True)
 class AttentionGradient(Attention):
-    """With P = softmax(S) and O = P V: dV = Pᵀ dO, dP = dO Vᵀ, dS = P (dP - Σ P dP), dQ = dS K, dK = dSᵀ Q."""
+    """With O = softmax(S) V = P V: dV = Pᵀ dO, dP = dO Vᵀ, dS = P (dP - Σ P dP), dQ = dS K, dK = dSᵀ Q."""
 
     @property
     def scratch(self) -> int:
@@ -36,7 +36,7 @@ class AttentionGradient(Attention):
         q, k, v, scratch, d_out, dq, dk, dv = tables[4:]
         ones, transposed, p = self._areas(scratch, part)
         ds = p + self._block_words
-        for place in self._places(*tables[:4], part, parts):
+        for place in self._places(tables[:4], part, parts):
             keys, forward, backward = (
                 place.keys,
                 in_place(place.head(q, k, v)),

@@ -34,7 +34,7 @@ class Parameter:
 
 
 class Site:
-    """The input that some linear layers share: how it is conditioned, and its sums in the last forward pass."""
+    """The input that some linear layers share: its conditioning, and its sums in the last forward pass."""
 
     def __init__(self, width: int, layers: Sequence[str]) -> None:
         self.layers = layers
@@ -73,12 +73,11 @@ class Parameters:
             name: Site(linears[0].sources[0].width, [linear.name for linear in linears])
             for name, linears in graph.sites.items()
         }
-        sizes = {
-            (layer, backward): int8_panel_bytes(*shapes[f"{layer}.weight"][:: -1 if backward else 1], isa)
-            for site in self.sites.values()
-            for layer in site.layers
-            for backward in (False, True)
-        }
+        sizes = {}
+        for layer in (layer for site in self.sites.values() for layer in site.layers):
+            width, depth = shapes[f"{layer}.weight"]
+            sizes[layer, "forward"] = int8_panel_bytes(width, depth, isa)
+            sizes[layer, "backward"] = int8_panel_bytes(depth, width, isa)
         ends = np.cumsum(list(sizes.values()))
         self.panels = dict(zip(sizes, np.split(aligned_zeros(ends[-1], np.uint8), ends[:-1]), strict=True))
         self.row_scales = {layer: np.zeros(shapes[f"{layer}.bias"], np.float32) for layer, _ in sizes}
@@ -116,9 +115,9 @@ class Parameters:
 
     def _refresh(self, site: Site, layer: str, update: Update | None) -> None:
         matrix, bias = self.named[f"{layer}.weight"], self.named[f"{layer}.bias"]
-        (width, depth), panels = matrix.shape, self.panels[layer, False]
+        (width, depth), panels = matrix.shape, self.panels[layer, "forward"]
         arguments = packing_arguments(matrix.weight, bias.plain(bias.weight), site.conditioning, panels)
-        arguments += [self.panels[layer, True], self.row_scales[layer]]
+        arguments += [self.panels[layer, "backward"], self.row_scales[layer]]
         if update:
             arguments += [update.constants(decayed=True), matrix.gradient, matrix.moments]
         jit.run(Repack(width, depth, updating=update is not None), self._isa, *arguments)

@@ -70,7 +70,7 @@ class Passes(Schedule):
             *self._mask(node, node.width),
             self._slopes.get(node),
             *self._quantized[x],
-            self._parameters.panels[node.name, False],
+            self._parameters.panels[node.name, "forward"],
             None if residual is None else self.places[residual],
             self._place(node, over=residual if residual is not x else None),
         )
@@ -98,7 +98,7 @@ class Passes(Schedule):
 
         kernel = InputGradient(x.width, node.width, adding=x in self._gradients)
         dx = self._gradients.get(x) or self._new_gradient(x)
-        self._call(kernel, node, *rows, self._parameters.panels[node.name, True], dx)
+        self._call(kernel, node, *rows, self._parameters.panels[node.name, "backward"], dx)
 
         operands = self.earlier_passes, columns, scales, self._input_panels[x], matrix.gradient
         product = WeightGradient(x.width, node.width)

@@ -1,0 +1,102 @@
+"""A model as a `torch.nn.Module`, for heads, losses and loops of one's own."""
+
+import logging
+import os
+from collections.abc import Iterable
+from operator import attrgetter
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nimbert import atomic
+from nimbert.backends import dropout
+from nimbert.checkpoints.checkpoint import Checkpoint, write_checkpoint, write_settings
+from nimbert.checkpoints.sentences import SentenceSettings, write_sentence_settings
+from nimbert.errors import NimbertError
+from nimbert.models.encoder import encoder_shapes
+from nimbert.runtime.inputs import slabs
+from nimbert.runtime.network import Network
+from nimbert.tasks.classify import Classify
+from nimbert.tasks.embed import Embed
+from nimbert.text.tokenizer import Text
+from nimbert.text.windows import Long, describe_long
+
+log = logging.getLogger("nimbert")
+
+
+class Module(torch.nn.Module):
+    """Made by `Model.to_torch`. Its parameters have names like "blocks.0.attention.query.weight"."""
+
+    def __init__(self, checkpoint: Checkpoint, task: Classify | Embed, limit: int, long: Long) -> None:
+        super().__init__()
+        self._source, self._task, self._limit, self._long = _Shared(checkpoint), task, limit, long
+        self.width = checkpoint.config.width
+        shapes = encoder_shapes(checkpoint.config) | task.head_shapes(checkpoint.config)
+        for name, weight in checkpoint.weights(shapes).items():
+            *path, leaf = name.split(".")
+            owner: torch.nn.Module = self
+            for part in path:
+                if not hasattr(owner, part):
+                    owner.add_module(part, torch.nn.Module())
+                owner = owner.get_submodule(part)
+            owner.register_parameter(leaf, torch.nn.Parameter(torch.tensor(weight)))
+        self._names = list(shapes)
+        self.eval()
+
+    def forward(self, texts: Iterable[Text]) -> Tensor | list[Tensor]:
+        """A row for each text or pair or, with "tokens" pooling, a (tokens, width) tensor for each."""
+        checkpoint = self._source.checkpoint
+        batch = [
+            text for slab in slabs([texts] if isinstance(texts, str) else texts, pairs=None) for text in slab
+        ]
+        if not batch:
+            raise NimbertError("a batch needs at least one text")
+        encoded = checkpoint.tokenizer.encode(batch, self._limit, self._long)
+        if encoded.long:
+            log.warning(describe_long(encoded.long, self._limit, self._long))
+        if self.training:
+            keys = dropout.keys(int(torch.randint(1 << 62, ())), np.arange(encoded.windows.rows))
+            encoded = encoded.with_arrays({dropout.ROW_KEYS: keys})
+        network = Network(self._task, checkpoint.config, self._weights())
+        outputs = network.head(network.features(encoded.windows), encoded)
+        if isinstance(self._task, Embed) and self._task.pooling == "tokens":
+            return [outputs[rows] for rows in checkpoint.tokenizer.rows_of_each(batch, encoded, self._limit)]
+        return outputs
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a new hub folder, which nimbert and transformers load."""
+        base, task, path = self._source.checkpoint, self._task, Path(folder).expanduser()
+        atomic.check_destination(path, overwrite=False, folder=True)
+        weights = {name: weight.detach().float().cpu().numpy() for name, weight in self._weights().items()}
+        with atomic.draft_folder(path) as draft:
+            if isinstance(task, Classify):
+                write_checkpoint(draft, base, weights, task.hub_config(base))
+                kept: dict[str, object] = {
+                    name: base.settings[name] for name in ("pairs", "columns") if name in base.settings
+                }
+            else:
+                write_checkpoint(
+                    draft, base, weights, {"architectures": [f"{base.family.architecture}Model"]}
+                )
+                pooling = "mean" if task.pooling == "tokens" else task.pooling
+                write_sentence_settings(
+                    draft, SentenceSettings(pooling, task.normalize, self._limit), self.width
+                )
+                kept = {}
+            write_settings(draft, {"task": task.name, "long": self._long, **kept})
+            atomic.publish(draft, path)
+
+    def _weights(self) -> dict[str, Tensor]:
+        return {name: attrgetter(name)(self) for name in self._names}
+
+
+class _Shared:
+    """`copy.deepcopy` of a module copies its parameters, but need not copy the files that they came from."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+
+    def __deepcopy__(self, _: object) -> "_Shared":
+        return self
