@@ -38,6 +38,15 @@ def table(tmp_path_factory):
     return path
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_works():
+    before = signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # a background job starts with it ignored
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def weights(folder):
     return (folder / "model.safetensors").read_bytes()
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -78,8 +79,8 @@ class Parameters:
             width, depth = shapes[f"{layer}.weight"]
             sizes[layer, "forward"] = int8_panel_bytes(width, depth, isa)
             sizes[layer, "backward"] = int8_panel_bytes(depth, width, isa)
-        ends = np.cumsum(list(sizes.values()))
-        self.panels = dict(zip(sizes, np.split(aligned_zeros(ends[-1], np.uint8), ends[:-1]), strict=True))
+        block = aligned_zeros(sum(sizes.values()), np.uint8)  # one, so that it can have huge pages
+        self.panels = dict(zip(sizes, np.split(block, list(accumulate(sizes.values()))), strict=False))
         self.row_scales = {layer: np.zeros(shapes[f"{layer}.bias"], np.float32) for layer, _ in sizes}
         self.pack()
 
