@@ -148,6 +148,22 @@ def test_adamw_follows_torch_despite_its_short_moments():
     assert error(ours - start, theirs.numpy() - start) < 0.02
 
 
+def test_a_gradient_adds_up_over_a_thousand_pieces():
+    random = np.random.default_rng(0)
+    x, matrix, pull = (random.normal(size=shape).astype(np.float32) for shape in ((8, 64), (32, 64), (8, 32)))
+    weights = {"table.weight": x, "w.weight": matrix, "w.bias": np.zeros(32, np.float32)}
+    learner = Learner(lambda ops: ops.linear(ops.embed({"table": ops.input("ids")}), "w"), weights, 8, 8, 1)
+    learner.forward(Batch(bounds_of([8]), {"ids": np.arange(8)}))
+    pulls = pull + random.normal(0, 0.3, (1000, 8, 32)).astype(np.float32)
+    for one in pulls:
+        learner.backward(one)
+    expected = pulls.sum(0).T @ x
+    assert_within_quantisation_error({"blocks": learner.gradients["w.weight"]}, {"blocks": expected})
+    assert learner.gradient_norm() == pytest.approx(
+        np.hypot(*map(np.linalg.norm, (expected, pulls.sum((0, 1))))), rel=0.01
+    )
+
+
 def test_recalibrating_follows_an_outlier_that_drifts():
     random = np.random.default_rng(0)
     x, matrix = (random.normal(size=shape).astype(np.float32) for shape in ((64, 128), (32, 128)))

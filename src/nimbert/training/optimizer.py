@@ -61,7 +61,9 @@ class Optimizer:
         norm = torch.nn.utils.get_total_norm(self._gradients.values()).item()
         if self._engine:
             if self._processes.count > 1:
-                self._processes.sum(torch.from_numpy(self._engine.all_gradients()))
+                vectors, matrices = map(torch.from_numpy, self._engine.all_gradients())
+                self._processes.sum(vectors)
+                self._processes.sum(matrices.view(torch.bfloat16))
             norm = math.hypot(norm, self._engine.gradient_norm())
         return float(norm)
 

@@ -1,4 +1,4 @@
-"""The optimiser's kernels. They are bound by memory, so a weight's two moments share one 32-bit word."""
+"""The optimiser's step."""
 
 from dataclasses import dataclass
 
@@ -7,9 +7,8 @@ import numpy as np
 from nimbert.backends.cpu.codegen import F32, I32, Pointer, Value
 from nimbert.backends.cpu.kernels.layout import LANES, share
 from nimbert.backends.cpu.kernels.maths import multiply_add, sqrt
+from nimbert.backends.cpu.learning.halves import narrow, widen
 from nimbert.backends.ops import Floats
-
-_HIGH_HALF = -(1 << 16)
 
 
 @dataclass(frozen=True)
@@ -32,17 +31,15 @@ class Update:
         )
 
 
-def adamw(constants: Pointer, weights: Pointer, gradients: Pointer, moments: Pointer, at: Value) -> None:
-    """The moments are bfloat16. The second changes by less than its last bit, so it is rounded at random."""
+def adamw(constants: Pointer, weights: Pointer, moments: Pointer, at: Value, gradient: Value) -> None:
+    """A weight's two moments are the halves of one word."""
     clipping, first_rate, second_rate, eps, length, shrink = (constants[i] for i in range(6))
-    weight, gradient, both = (array.load(at, LANES) for array in (weights, gradients, moments))
-    first, second, gradient = (both << 16).view(F32), (both & _HIGH_HALF).view(F32), gradient * clipping
+    weight, both, gradient = weights.load(at, LANES), moments.load(at, LANES), gradient * clipping
+    first, second = widen(both), widen(both >> 16)
     first = multiply_add(gradient - first, first_rate, first)
     second = multiply_add(multiply_add(gradient, gradient, -second), second_rate, second)
     weights[at] = weight = multiply_add(weight, shrink, -(length * first / (sqrt(second) + eps)))
-
-    chance = weight.view(I32) & 0xFFFF  # a weight's last bits are as good as random
-    moments[at] = ((second.view(I32) + chance) & _HIGH_HALF) | ((first.view(I32) + 0x8000) >> 16)
+    moments[at] = narrow(first) | (narrow(second, chance=weight) << 16)
 
 
 @dataclass(frozen=True)
@@ -52,4 +49,4 @@ class AdamW:
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
         constants, weights, gradients, moments = arguments.addresses(F32, F32, F32, I32)
         for vector in share(self.size // LANES, part, parts):
-            adamw(constants, weights, gradients, moments, vector * LANES)
+            adamw(constants, weights, moments, vector * LANES, gradients.load(vector * LANES, LANES))

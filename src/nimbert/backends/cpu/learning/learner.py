@@ -53,7 +53,7 @@ class Learner:
 
     @property
     def gradients(self) -> dict[str, Floats]:
-        return {name: p.plain(p.gradient) for name, p in self._parameters.named.items()}
+        return {name: p.plain(p.gradient).astype(np.float32) for name, p in self._parameters.named.items()}
 
     @property
     def state(self) -> dict[str, NDArray[Any]]:
@@ -95,18 +95,23 @@ class Learner:
         passes.earlier_passes += 1
         return self._view(passes.embedded_gradient, "rows", passes.embedded.width).copy()
 
-    def all_gradients(self) -> Floats:
-        """One flat array, for the caller to change."""
+    def all_gradients(self) -> tuple[Floats, NDArray[np.int16]]:
+        """Flat arrays for the caller to change: the vectors', and the bits of the matrices' in bfloat16."""
+        vectors, matrices = (
+            self._parameters.vectors.gradient,
+            self._parameters.matrices.gradient.view(np.int16),
+        )
         if not self._passes.earlier_passes[0]:
-            self._parameters.gradients[:] = 0
+            vectors[:], matrices[:] = 0, 0
         self._measured = False
-        return self._parameters.gradients
+        return vectors, matrices
 
     def gradient_norm(self) -> float:
         if self._measured:
-            squares = [*self._passes.squares, np.square(self._parameters.vectors.gradient[0])]
+            squares = [*self._passes.squares, np.square(self._parameters.vectors.gradient)]
         else:
-            squares = [np.einsum("ij,ij->i", p.gradient, p.gradient) for p in self._parameters.named.values()]
+            gradients = (p.gradient.astype(np.float32) for p in self._parameters.named.values())
+            squares = [np.einsum("ij,ij->i", rows, rows) for rows in gradients]
         return math.sqrt(np.concatenate(squares).sum(dtype=np.float64))
 
     def update(self, update: Update, meanwhile: Callable[[], None] = lambda: None) -> None:

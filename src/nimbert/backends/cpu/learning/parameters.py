@@ -1,13 +1,14 @@
 """The weights that the engine trains, with their gradients, moments and int8 forms."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from ml_dtypes import bfloat16
+from numpy.typing import DTypeLike, NDArray
 
 from nimbert.backends.cpu import jit, threads
 from nimbert.backends.cpu.graph import Graph
@@ -26,7 +27,7 @@ class Parameter:
 
     shape: tuple[int, ...]
     weight: Floats
-    gradient: Floats
+    gradient: NDArray[Any]  # bfloat16 for a matrix
     moments: NDArray[np.int32]
 
     def plain(self, rows: NDArray[Any]) -> NDArray[Any]:
@@ -53,22 +54,15 @@ class Parameters:
         shapes = {
             name: initial[name].shape for layer in layers for name in (f"{layer}.weight", f"{layer}.bias")
         }
-        names = sorted(shapes, key=lambda name: len(shapes[name]))  # vectors first
-        # A product may run a row past the last, up to an even number.
-        heights = [round_up(shapes[name][0], 2) if len(shapes[name]) == 2 else 1 for name in names]
-        ends = np.cumsum(
-            [height * stride(shapes[name][-1]) for name, height in zip(names, heights, strict=True)]
-        )
-        memory = [aligned_zeros(ends[-1], dtype) for dtype in (np.float32, np.float32, np.int32)]
         self.named: dict[str, Parameter] = {}
-        for name, height, *arrays in zip(
-            names, heights, *(np.split(m, ends[:-1]) for m in memory), strict=True
-        ):
-            parameter = self.named[name] = Parameter(shapes[name], *(a.reshape(height, -1) for a in arrays))
+        self.vectors = self._allocate(
+            {name: shape for name, shape in shapes.items() if len(shape) == 1}, np.float32
+        )
+        self.matrices = self._allocate(
+            {name: shape for name, shape in shapes.items() if len(shape) == 2}, bfloat16
+        )
+        for name, parameter in self.named.items():
             parameter.plain(parameter.weight)[:] = initial[name]
-        vector_words = ends[sum(len(shape) == 1 for shape in shapes.values()) - 1]
-        self.vectors = Parameter((vector_words,), *(m[None, :vector_words] for m in memory))
-        self.gradients: Floats = memory[1]
 
         self.sites = {
             name: Site(linears[0].sources[0].width, [linear.name for linear in linears])
@@ -83,6 +77,17 @@ class Parameters:
         self.panels = dict(zip(sizes, np.split(block, list(accumulate(sizes.values()))), strict=False))
         self.row_scales = {layer: np.zeros(shapes[f"{layer}.bias"], np.float32) for layer, _ in sizes}
         self.pack()
+
+    def _allocate(self, shapes: Mapping[str, tuple[int, ...]], gradient_type: DTypeLike) -> Parameter:
+        """Name these parameters as parts of one flat one, and return that."""
+        # A product may run a row past the last, up to an even number.
+        heights = [round_up(shape[0], 2) if len(shape) == 2 else 1 for shape in shapes.values()]
+        sizes = [height * stride(shape[-1]) for height, shape in zip(heights, shapes.values(), strict=True)]
+        memory = [aligned_zeros(sum(sizes), dtype) for dtype in (np.float32, gradient_type, np.int32)]
+        parts = (np.split(whole, list(accumulate(sizes))) for whole in memory)
+        for name, height, *arrays in zip(shapes, heights, *parts, strict=False):
+            self.named[name] = Parameter(shapes[name], *(array.reshape(height, -1) for array in arrays))
+        return Parameter((sum(sizes),), *memory)
 
     def pack(self) -> None:
         """Bring the int8 forms up to date with the weights and the conditioning."""

@@ -63,7 +63,7 @@ class Passes(Schedule):
             self._input_panels[x] = self._take(np.uint32, round_up(x.width, BLOCK) // 4)
             self._call(ColumnsToPanels(x.width), x, self.places[x], self._input_panels[x], site.sums)
         if activation:
-            self._slopes[node] = self._take(np.uint32, stride(node.width) // 2)
+            self._slopes[node] = self._take(np.uint32, stride(node.width) // 4)
         self._call(
             Forward(x.width, node.width, activation, bool(node.options["dropout"]), residual is not None),
             node,

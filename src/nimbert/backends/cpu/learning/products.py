@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from nimbert.backends.cpu.codegen import (
     F32,
+    I8,
     I16,
     I32,
     I64,
@@ -25,10 +26,11 @@ from nimbert.backends.cpu.kernels.maths import ROUNDER, activate, multiply_add, 
 from nimbert.backends.cpu.kernels.quantize import quantized_stride, round_row
 from nimbert.backends.cpu.kernels.tile import int8_product
 from nimbert.backends.cpu.learning.columns import steps_over, transposed_stride
+from nimbert.backends.cpu.learning.halves import narrow, widen
 from nimbert.backends.ops import Activation
 
 _BAND = 256
-_SLOPE_UNIT = 2**14  # slopes are kept in 16 bits
+_SLOPE_UNIT = 112  # slopes are kept in 8 bits, and GELU's reaches 1.13
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,14 @@ class Forward:
 
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
         bounds, table, row_keys, slopes, x, scales, panels, residual, out = arguments.addresses(
-            I32, I32, I32, I16, *[F32] * 5
+            I32, I32, I32, I8, *[F32] * 5
         )
         mask = Mask(table, row_keys) if self.dropout else None
         inputs = Matrix.quantized(x, scales, Bounds(bounds).rows, self.depth)
         for row, column, y in multiply(inputs, panels, self.width, part, parts, _BAND):
             at = row * stride(self.width) + column
             if self.activation:
-                slopes[at] = multiply_add(slope(y, self.activation), _SLOPE_UNIT, ROUNDER).view(I32).to(I16)
+                slopes[at] = multiply_add(slope(y, self.activation), _SLOPE_UNIT, ROUNDER).view(I32).to(I8)
             y = activate(y, self.activation, precise=False)
             y = mask.apply(y, row, column) if mask else y
             out[at] = y + residual.load(at, LANES) if self.residual else y
@@ -70,7 +72,7 @@ class Unwind:
 
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
         bounds, table, row_keys, slopes, weight_scales, scratch, dy, dz, integers, scales = (
-            arguments.addresses(I32, I32, I32, I16, *[F32] * 6)
+            arguments.addresses(I32, I32, I32, I8, *[F32] * 6)
         )
         mask = Mask(table, row_keys) if self.dropout else None
         product = int8_product(target())
@@ -110,7 +112,7 @@ class InputGradient:
 
 @dataclass(frozen=True)
 class WeightGradient:
-    """A step's first pass overwrites the gradient, so that nothing need clear it.
+    """In bfloat16. A step's first pass overwrites it, so that nothing need clear it.
 
     It leaves the sums of the gradient's squares, for clipping.
     """
@@ -126,7 +128,7 @@ class WeightGradient:
         bounds, earlier_passes, dz, scales, panels, out, sums = arguments.addresses(I32, I32, *[F32] * 5)
         tokens, adding = Bounds(bounds).rows, earlier_passes[0] > 0
         inputs = Matrix(dz, scales, constant(self.width, I64), steps_over(tokens), transposed_stride(tokens))
-        squares = Variable(zeros := constant(0.0, F32, LANES))
+        halves, squares = out.view(I16), Variable(zeros := constant(0.0, F32, LANES))
 
         def leave_sum(piece: Value) -> None:
             sums[piece], squares.value = reduce(squares.value, Value.__add__), zeros
@@ -134,6 +136,6 @@ class WeightGradient:
         for row, column, y in multiply(inputs, panels, self.depth, part, parts, _BAND, leave_sum):
             at, total = row * stride(self.depth) + column, Variable(y)
             with when(adding):
-                total.value += out.load(at, LANES)
-            out[at] = total.value
+                total.value += widen(halves.load(at, LANES))
+            halves[at] = narrow(total.value, chance=y).to(I16)
             squares.value = multiply_add(total.value, total.value, squares.value)

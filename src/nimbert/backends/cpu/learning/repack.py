@@ -2,12 +2,24 @@
 
 from dataclasses import dataclass
 
-from nimbert.backends.cpu.codegen import F32, I32, Pointer, Value, Variable, constant, loop, select, target
+from nimbert.backends.cpu.codegen import (
+    F32,
+    I16,
+    I32,
+    Pointer,
+    Value,
+    Variable,
+    constant,
+    loop,
+    select,
+    target,
+)
 from nimbert.backends.cpu.kernels.layout import BLOCK, LANES, stride
 from nimbert.backends.cpu.kernels.maths import interleave, maximum, minimum, reduce
 from nimbert.backends.cpu.kernels.panels import PackWeights, Panel, PanelWriter
 from nimbert.backends.cpu.kernels.tile import int8_product
 from nimbert.backends.cpu.learning.adamw import adamw
+from nimbert.backends.cpu.learning.halves import widen
 from nimbert.memory import CACHE_LINE, round_up
 
 _WORDS_AHEAD = 512
@@ -23,13 +35,17 @@ class Repack(PackWeights):
     updating: bool
 
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
-        weights, *_, panels, row_scales, constants, gradients, moments = arguments.addresses(*[F32] * 10, I32)
+        weights, *_, panels, row_scales, constants, gradients, moments = arguments.addresses(
+            *[F32] * 9, I16, I32
+        )
 
         def update(block: Value) -> None:
             for offset in range(0, BLOCK * self.updating, LANES):
                 for array in (weights, gradients, moments):
                     (array + (block + (offset + _WORDS_AHEAD))).prefetch()
-                adamw(constants, weights, gradients, moments, block + offset)
+                adamw(
+                    constants, weights, moments, block + offset, widen(gradients.load(block + offset, LANES))
+                )
 
         for first in self._strips(arguments, part, parts, update):
             self._pack_for_backward(weights, first, panels, row_scales)
