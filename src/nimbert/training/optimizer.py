@@ -73,9 +73,8 @@ class Optimizer:
         excess = max(1.0, norm / recipe.max_gradient_norm)
         if self._engine:
             update = Update(step, rate * recipe.lr, recipe.betas, recipe.eps, recipe.weight_decay, 1 / excess)
-            self._engine.update(update, meanwhile=lambda: self._update_tensors(step, rate, excess))
-        else:
-            self._update_tensors(step, rate, excess)
+            self._engine.update(update)
+        self._update_tensors(step, rate, excess)
 
     @torch.no_grad()
     def _update_tensors(self, step: int, rate: float, excess: float) -> None:

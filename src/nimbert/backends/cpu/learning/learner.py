@@ -1,7 +1,6 @@
 """A recorded model that can be run forwards and backwards, and updated."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -49,22 +48,28 @@ class Learner:
 
     @property
     def weights(self) -> dict[str, Floats]:
-        return {name: p.plain(p.weight) for name, p in self._parameters.named.items()}
+        return {name: p.plain(p.weight) for name, p in self._settled.named.items()}
 
     @property
     def gradients(self) -> dict[str, Floats]:
-        return {name: p.plain(p.gradient).astype(np.float32) for name, p in self._parameters.named.items()}
+        return {name: p.plain(p.gradient).astype(np.float32) for name, p in self._settled.named.items()}
 
     @property
     def state(self) -> dict[str, NDArray[Any]]:
         """What, beside the weights, later steps depend on. After writing to either, call `pack`."""
-        state = {f"moments/{name}": p.plain(p.moments) for name, p in self._parameters.named.items()}
+        state = {f"moments/{name}": p.plain(p.moments) for name, p in self._settled.named.items()}
         for name, site in self._parameters.sites.items():
             state |= {f"centres/{name}": site.conditioning.centre, f"gains/{name}": site.conditioning.gain}
         return state
 
+    @property
+    def _settled(self) -> Parameters:
+        self._parameters.settle()
+        return self._parameters
+
     def pack(self) -> None:
-        self._parameters.pack()
+        self._settled.pack()
+        self._parameters.settle()
         self.batch = None
 
     def forward(self, batch: Batch) -> Floats:
@@ -82,7 +87,10 @@ class Learner:
         if keys is not None:
             self._view(passes.row_keys["rows"], "rows", 1)[:, 0] = keys
             self._view(passes.row_keys["sequences"], "sequences", 1)[:, 0] = keys[batch.bounds[:-1]]
-        self._space.run(passes.forward, self._threads)
+        for site, steps in passes.forward.items():
+            if site:
+                self._parameters.settle(site)
+            self._space.run(steps, self._threads)
         return self._view(passes.places[passes.result], passes.result.rows, passes.result.width).copy()
 
     def backward(self, gradient: Floats) -> Floats:
@@ -99,7 +107,7 @@ class Learner:
         """Flat arrays for the caller to change: the vectors', and the bits of the matrices' in bfloat16."""
         vectors, matrices = (
             self._parameters.vectors.gradient,
-            self._parameters.matrices.gradient.view(np.int16),
+            self._settled.matrices.gradient.view(np.int16),
         )
         if not self._passes.earlier_passes[0]:
             vectors[:], matrices[:] = 0, 0
@@ -114,9 +122,9 @@ class Learner:
             squares = [np.einsum("ij,ij->i", rows, rows) for rows in gradients]
         return math.sqrt(np.concatenate(squares).sum(dtype=np.float64))
 
-    def update(self, update: Update, meanwhile: Callable[[], None] = lambda: None) -> None:
-        """Helpers start on it while this thread calls `meanwhile`."""
-        self._parameters.update(update, meanwhile)
+    def update(self, update: Update) -> None:
+        """Helpers go on with it in the background. Views of the weights must be fetched anew."""
+        self._parameters.update(update)
         self._passes.earlier_passes[0], self._measured, self.batch = 0, True, None
 
     def recalibrate(self) -> None:

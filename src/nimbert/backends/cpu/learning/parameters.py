@@ -1,6 +1,6 @@
 """The weights that the engine trains, with their gradients, moments and int8 forms."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -54,6 +54,7 @@ class Parameters:
         shapes = {
             name: initial[name].shape for layer in layers for name in (f"{layer}.weight", f"{layer}.bias")
         }
+        self._pending: dict[str, threads.SharedWork] = {}
         self.named: dict[str, Parameter] = {}
         self.vectors = self._allocate(
             {name: shape for name, shape in shapes.items() if len(shape) == 1}, np.float32
@@ -77,6 +78,7 @@ class Parameters:
         self.panels = dict(zip(sizes, np.split(block, list(accumulate(sizes.values()))), strict=False))
         self.row_scales = {layer: np.zeros(shapes[f"{layer}.bias"], np.float32) for layer, _ in sizes}
         self.pack()
+        self.settle()
 
     def _allocate(self, shapes: Mapping[str, tuple[int, ...]], gradient_type: DTypeLike) -> Parameter:
         """Name these parameters as parts of one flat one, and return that."""
@@ -90,12 +92,13 @@ class Parameters:
         return Parameter((sum(sizes),), *memory)
 
     def pack(self) -> None:
-        """Bring the int8 forms up to date with the weights and the conditioning."""
+        """Start to bring the int8 forms up to date with the weights and the conditioning."""
         for site in self.sites.values():
             site.shift[:] = -site.conditioning.centre * site.conditioning.gain
-        self._each_layer(None, lambda: None)
+        self._start(None)
 
-    def update(self, update: Update, meanwhile: Callable[[], None]) -> None:
+    def update(self, update: Update) -> None:
+        """Start an update. It is bound by memory, so one thread does best to run the next pass meanwhile."""
         vectors, constants = self.vectors, update.constants(decayed=False)
         jit.run(
             AdamW(vectors.weight.size),
@@ -105,19 +108,20 @@ class Parameters:
             vectors.gradient,
             vectors.moments,
         )
-        self._each_layer(update, meanwhile)
+        self._start(update)
 
-    def _each_layer(self, update: Update | None, meanwhile: Callable[[], None]) -> None:
-        work = threads.SharedWork(
-            [
-                partial(self._refresh, site, layer, update)
-                for site in self.sites.values()
-                for layer in site.layers
-            ]
-        )
-        work.offer(self._threads)
-        meanwhile()
-        work.finish()
+    def settle(self, *sites: str) -> None:
+        """Finish what was started for these sites' layers, or for all."""
+        for site in sites or list(self._pending):
+            if work := self._pending.pop(site, None):
+                work.finish()
+
+    def _start(self, update: Update | None) -> None:
+        self.settle()
+        for name, site in self.sites.items():
+            work = threads.SharedWork([partial(self._refresh, site, layer, update) for layer in site.layers])
+            self._pending[name] = work
+            work.offer(self._threads)
 
     def _refresh(self, site: Site, layer: str, update: Update | None) -> None:
         matrix, bias = self.named[f"{layer}.weight"], self.named[f"{layer}.bias"]

@@ -1,5 +1,7 @@
 """From a recorded graph to the kernel calls of its forward pass, and then, in reverse, its backward pass."""
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -35,6 +37,7 @@ class Passes(Schedule):
         self._sites = {linear: name for name, linears in graph.sites.items() for linear in linears}
         self._quantized: dict[Node, tuple[Buffer, Buffer]] = {}
         self._input_panels: dict[Node, Buffer] = {}
+        self._site_starts: dict[str, int] = {}
         self._slopes: dict[Node, Buffer] = {}
         self._gradients: dict[Node, Buffer] = {}
         self.masks: dict[Node, NDArray[np.int32]] = {}
@@ -43,19 +46,25 @@ class Passes(Schedule):
         self.row_keys: dict[Rows, Buffer] = {rows: self._take(np.int32, 1) for rows in self.bounds}
 
         self._lower()
-        self.forward = range(len(self.steps))
+        # In stretches, each of which needs the layers of one more site.
+        cuts = [*self._site_starts.values(), len(self.steps)]
+        self.forward = {
+            site: range(*ends)
+            for site, ends in zip([None, *self._site_starts], pairwise([0, *cuts]), strict=True)
+        }
 
         self.result_gradient = self._new_gradient(self.result)
         self.embedded, *others = self._operations
         for node in reversed(others):
             getattr(self, f"_{node.operation}_gradient")(node, self._gradients.pop(node))
         self.embedded_gradient = self._gradients[self.embedded]
-        self.backward = range(self.forward.stop, len(self.steps))
+        self.backward = range(cuts[-1], len(self.steps))
 
     def _linear(self, node: Node) -> None:
         x, residual = node.sources[0], node.sources[1] if len(node.sources) > 1 else None
         site, activation = self._parameters.sites[self._sites[node]], node.options["activation"]
         if x not in self._quantized:
+            self._site_starts[self._sites[node]] = len(self.steps)
             kernel, self._quantized[x] = Quantize(x.width), self._quantized_rows(x.width)
             scratch, gain = self._scratch_of(kernel.scratch), site.conditioning.gain
             self._call(kernel, x, self.places[x], gain, site.shift, scratch, *self._quantized[x])
