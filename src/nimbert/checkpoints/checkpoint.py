@@ -1,5 +1,6 @@
 """A whole hub folder, read and written."""
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -151,8 +152,11 @@ def write_checkpoint(folder: Path, base: Checkpoint, weights: Weights, changes: 
     config = {key: value for key, value in base.hub_config.items() if key not in stale}
     folders.write_json(folder / "config.json", {**config, "dtype": "float32", **changes})
     tensors = {base.family.hub_name(name): np.ascontiguousarray(weight) for name, weight in weights.items()}
-    # The library's own writer would leave the file unreadable to other users.
-    (folder / "model.safetensors").write_bytes(safetensors.numpy.save(tensors, {"format": "pt"}))
+    try:
+        safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    except safetensors.SafetensorError as error:  # such as a full disk
+        raise OSError(str(error)) from error
+    shutil.copymode(folder / "config.json", folder / "model.safetensors")  # the library makes it private
     (folder / "tokenizer.json").write_text(base.tokenizer.backend.to_str(), encoding="utf-8")
     paths = ("name_or_path", "special_tokens_map_file", "tokenizer_file")
     settings = {key: value for key, value in base.tokenizer_settings.items() if key not in paths}
