@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from twins import TEXTS
+from twins import TEXTS, reviews
 
 import nimbert
 from nimbert.backends import dropout
@@ -58,12 +58,7 @@ def worst_error(ours, theirs):
 
 
 def assert_within_quantisation_error(ours, theirs):
-    """A matrix's gradient is a sum over tokens, each rounded to 1/127 of the largest. If one token
-    dominates, as a classifier's first does, 1,024 of them give √(1024 / 12) / 127 = 7.3%."""
-    matrices = {name for name in theirs if name.startswith("blocks") and theirs[name].ndim == 2}
-    assert ours.keys() == theirs.keys()
-    for name in theirs:
-        assert error(ours[name], theirs[name]) < (0.073 if name in matrices else 0.04), name
+    assert worst_error(ours, theirs)[0] < 0.04
 
 
 @pytest.mark.parametrize("instructions", isa.supported(), ids=lambda one: one.name)
@@ -106,6 +101,14 @@ def test_splitting_a_batch_changes_nothing_even_with_dropout(twin, monkeypatch, 
             assert_within_quantisation_error(split, whole)
         else:
             assert worst_error(split, whole)[0] < 1e-4
+
+
+def test_the_small_gradients_of_many_tokens_are_not_rounded_away(twin):
+    model = twin(spread=0.05, max_position_embeddings=512, num_hidden_layers=4)
+    texts = [row["review"] for row in reviews(2, padding=500)]
+    ours, theirs = (gradients(model, texts, rough=rough) for rough in (True, False))
+    # Rounding errors of 1/127 of the largest token's add up like noise. As a bias they would give 35%.
+    assert worst_error(ours, theirs)[0] < np.sqrt(1024 / 12) / 127
 
 
 def test_threads_do_not_change_a_bit(twin):
@@ -158,7 +161,7 @@ def test_a_gradient_adds_up_over_a_thousand_pieces():
     for one in pulls:
         learner.backward(one)
     expected = pulls.sum(0).T @ x
-    assert_within_quantisation_error({"blocks": learner.gradients["w.weight"]}, {"blocks": expected})
+    assert error(learner.gradients["w.weight"], expected) < np.sqrt(1000 / 6) / 2**7  # steps of bfloat16, at random
     assert learner.gradient_norm() == pytest.approx(
         np.hypot(*map(np.linalg.norm, (expected, pulls.sum((0, 1))))), rel=0.01
     )

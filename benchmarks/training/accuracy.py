@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import random
 import statistics
 from collections.abc import Callable
 from tempfile import TemporaryDirectory
@@ -27,13 +28,19 @@ def _waimai() -> Split:
     return [row for index, row in enumerate(rows) if index % 10 != 9], rows[9::10]
 
 
-# The model, the data and the epochs, which are fewer than the default to make fp32 affordable.
-CASES: dict[str, tuple[str, Callable[[], Split], int]] = {
-    "sst2-distilbert": (DISTILBERT, _sst2, 1),
-    "sst2-roberta": ("FacebookAI/roberta-base", _sst2, 1),
-    "sst2-minilm": (MINILM, _sst2, 1),
-    "banking77-bert": (BERT, _banking77, 2),
-    "waimai-chinese-bert": ("google-bert/bert-base-chinese", _waimai, 1),
+def _bbc() -> Split:
+    files = random.Random(0).sample(sorted(DATA.glob("bbc_news/*/*.txt")), 900)
+    rows = [{"text": file.read_text(encoding="latin-1"), "label": file.parent.name} for file in files]
+    return rows[:400], rows[400:]
+
+
+# The epochs are fewer than the default, to make fp32 affordable.
+CASES: dict[str, tuple[str, Callable[[], Split], dict[str, int]]] = {
+    "sst2-distilbert": (DISTILBERT, _sst2, {"epochs": 1}),
+    "sst2-roberta": ("FacebookAI/roberta-base", _sst2, {"epochs": 1}),
+    "banking77-bert": (BERT, _banking77, {"epochs": 2}),
+    "waimai-chinese-bert": ("google-bert/bert-base-chinese", _waimai, {"epochs": 1}),
+    "bbc-minilm": (MINILM, _bbc, {"epochs": 1, "batch_size": 4}),
 }
 
 
@@ -45,7 +52,7 @@ def main() -> None:
     chosen = parser.parse_args()
     print("| Case | Trained in | Test accuracy by seed | Mean |\n|---|---|---|--:|")
     for case in chosen.cases:
-        base, split, epochs = CASES[case]
+        base, split, options = CASES[case]
         train, test = split()
         for precision in chosen.precisions:
             scores = []
@@ -55,10 +62,10 @@ def main() -> None:
                         train,
                         f"{folder}/model",
                         model=base,
-                        epochs=epochs,
                         precision=precision,
                         device="cpu",
                         seed=seed,
+                        **options,
                     )
                     scores.append(100 * nimbert.evaluate(model, test).accuracy)
             each = ", ".join(f"{score:.2f}" for score in scores)

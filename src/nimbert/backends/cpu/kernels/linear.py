@@ -34,6 +34,7 @@ class Matrix:
     rows: Value
     steps: Index
     stride: Index
+    bias_factors: Pointer | None = None  # how much of the bias each row gets
 
     @classmethod
     def quantized(cls, words: Pointer, scales: Pointer, rows: Value, depth: int) -> "Matrix":
@@ -97,6 +98,7 @@ def multiply(
                     for v, y in enumerate(sums[r]):
                         if x.scales is not None:
                             scale, bias = (p.load(v * LANES, LANES) for p in (panel.scales, panel.biases))
+                            bias = bias * x.bias_factors[first + r] if x.bias_factors else bias
                             y = multiply_add(y.to(F32) * x.scales[first + r], scale, bias)
                         yield first + r, index * panel.columns + v * LANES, y
                 row.value = first + height

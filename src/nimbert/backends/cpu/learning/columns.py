@@ -1,4 +1,9 @@
-"""Quantising a matrix with a scale for each column, for dW = dZᵀ X, which sums over the rows."""
+"""Quantising a matrix with a scale for each column, for dW = dZᵀ X, which sums over the rows.
+
+A few tokens, such as a classifier's first, have gradients hundreds of times the others'. Rounded to nearest,
+the others would all become zero, though together they may matter as much. So dZ is dithered, and the
+part of the sum that all tokens share is kept exact: dW = dZᵀ (X - m) + (Σ dZ) mᵀ, with m the mean of X.
+"""
 
 from dataclasses import dataclass
 
@@ -22,6 +27,7 @@ from nimbert.memory import round_up
 
 SPARE_TOKENS = 8 * LANES  # what `transposed_stride` may round up by
 _ROWS_AHEAD = 24
+_GOLDEN = 0x61C88647  # its multiples, wrapped, spread most evenly
 
 
 def steps_over(rows: Index) -> Index:
@@ -37,43 +43,56 @@ def transposed_stride(rows: Index) -> Index:
 class _Strip:
     """As many columns as a panel has, read once for their peaks and once more, from cache, to be rounded."""
 
-    def __init__(self, x: Pointer, rows: Value, width: int, index: Value) -> None:
+    def __init__(self, x: Pointer, rows: Value, width: int, index: Value, *, centred: bool) -> None:
         lanes = target().tile[1] * LANES
         self.first, self._rows, self._stride = index * lanes, rows, stride(width)
         self._x = x + self.first
-        peak, total, squares = (Variable(constant(start, F32, lanes)) for start in (1e-30, 0.0, 0.0))
+        low, high = (Variable(self._x.load(0, lanes)) for _ in range(2))
+        total, squares = (Variable(constant(0.0, F32, lanes)) for _ in range(2))
         for row in loop(0, rows):
             for line in range(0, lanes, LANES):
                 (self._x + ((row + _ROWS_AHEAD) * self._stride + line)).prefetch()
             values = self._x.load(row * self._stride, lanes)
-            peak.value = maximum(abs(values), peak.value)
+            low.value, high.value = minimum(values, low.value), maximum(values, high.value)
             total.value += values
             squares.value = multiply_add(values, values, squares.value)
+        centre = total.value / rows.to(F32) if centred else constant(0.0, F32, lanes)
+        peak = maximum(maximum(high.value - centre, centre - low.value), 1e-30)
         real = constant(list(range(lanes)), I32) + self.first.to(I32) < width  # the rest is padding
-        self.scales, gains, self.total, self.squares = (
+        self.scales, gains, self.centre, self.total, self.squares = (
             select(real, value, 0.0)
-            for value in (peak.value * (1 / 127), 127.0 / peak.value, total.value, squares.value)
+            for value in (peak * (1 / 127), 127.0 / peak, centre, total.value, squares.value)
         )
-        self.gains = gains.split(lanes // LANES)
+        self.vectors = range(lanes // LANES)
+        self._gains, self._centres = gains.split(len(self.vectors)), self.centre.split(len(self.vectors))
 
     @staticmethod
     def count(width: int) -> int:
         lanes = target().tile[1] * LANES
         return round_up(width, lanes) // lanes
 
-    def words(self, step: Value, vector: int, zero_point: int = 0) -> Value:
+    def rounded(self, step: Value, vector: int) -> Value:
         """A step's rows of `LANES` columns. Rows past the last are zero."""
+        values = [
+            select(row < self._rows, x - self._centres[vector], 0.0) for row, x in self._step(step, vector)
+        ]
+        return interleave(values, self._gains[vector])
+
+    def dithered(self, step: Value, vector: int) -> Value:
+        """Right on average, however small. Rows past the last meet the other side's zeros."""
+        values = [
+            multiply_add(x, self._gains[vector], (row.to(I32) * _GOLDEN).to(F32) * (0.99 / 2**32))
+            for row, x in self._step(step, vector)
+        ]
+        return interleave(values, 1.0, int8_product(target()).zero_point)
+
+    def _step(self, step: Value, vector: int) -> list[tuple[Value, Value]]:
         group = int8_product(target()).group
         rows = [step * group + r for r in range(group)]
-        values = [
-            select(
-                row < self._rows,
-                self._x.load(minimum(row, self._rows - 1) * self._stride + vector * LANES, LANES),
-                0.0,
-            )
+        return [
+            (row, self._x.load(minimum(row, self._rows - 1) * self._stride + vector * LANES, LANES))
             for row in rows
         ]
-        return interleave(values, self.gains[vector], zero_point)
 
 
 @dataclass(frozen=True)
@@ -86,39 +105,40 @@ class ColumnsToPanels:
         bounds, x, panels, sums = arguments.addresses(I32, F32, F32, F32)
         rows = Bounds(bounds).rows
         for index in share(_Strip.count(self.width), part, parts):
-            strip, panel = _Strip(x, rows, self.width, index), Panel(panels, index, steps_over(rows))
+            strip, panel = (
+                _Strip(x, rows, self.width, index, centred=True),
+                Panel(panels, index, steps_over(rows)),
+            )
             sums[strip.first], sums[strip.first + stride(self.width)] = strip.total, strip.squares
-            panel.biases[0], panel.scales[0] = constant(0.0, F32, panel.columns), strip.scales
-            writers = [PanelWriter(panel, v * LANES) for v in range(len(strip.gains))]
+            panel.biases[0], panel.scales[0] = strip.centre, strip.scales
+            writers = [PanelWriter(panel, v * LANES) for v in strip.vectors]
             for step in loop(0, steps_over(rows)):
                 for v, writer in enumerate(writers):
-                    writer.write(step, strip.words(step, v))
+                    writer.write(step, strip.rounded(step, v))
             for writer in writers:
                 writer.finish()
 
 
 @dataclass(frozen=True)
 class ColumnsToRows:
-    """The left-hand side, dZᵀ. Its columns' sums are added to the bias's gradient."""
+    """The left-hand side, dZᵀ. Its columns' sums follow their scales, and are added to the bias's gradient."""
 
     width: int
 
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
         bounds, x, out, scales, bias_gradient = arguments.addresses(I32, F32, I32, F32, F32)
-        rows, zero_point = Bounds(bounds).rows, int8_product(target()).zero_point
+        rows = Bounds(bounds).rows
         between = transposed_stride(rows)
         for index in share(_Strip.count(self.width), part, parts):
-            strip = _Strip(x, rows, self.width, index)
-            scales[strip.first] = strip.scales
+            strip = _Strip(x, rows, self.width, index, centred=False)
+            scales[strip.first], scales[strip.first + stride(self.width)] = strip.scales, strip.total
             bias_gradient[strip.first] = bias_gradient.load(strip.first, strip.total.lanes) + strip.total
             for step in loop(0, steps_over(rows), LANES):
                 # The steps pass through their place in `out`, where they are then transposed.
-                corners = [
-                    out + ((strip.first + v * LANES) * between + step) for v in range(len(strip.gains))
-                ]
+                corners = [out + ((strip.first + v * LANES) * between + step) for v in strip.vectors]
                 for offset in loop(0, LANES):
                     for v, corner in enumerate(corners):
-                        corner[offset * between] = strip.words(step + offset, v, zero_point)
+                        corner[offset * between] = strip.dithered(step + offset, v)
                 for corner in corners:
                     for c, words in enumerate(
                         transpose([corner.load(between * r, LANES) for r in range(LANES)])

@@ -100,7 +100,7 @@ class Passes(Schedule):
             self._gradients[residual] = dy
 
         columns = self._take(np.uint32, quantized_stride(node.width, self._product))
-        scales = np.zeros(stride(node.width), np.float32)
+        scales = np.zeros((2, stride(node.width)), np.float32)
         self._call(ColumnsToRows(node.width), node, dz, columns, scales, bias.gradient)
         if dz is not dy or residual is None:
             self._release(dz)

@@ -127,7 +127,8 @@ class WeightGradient:
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
         bounds, earlier_passes, dz, scales, panels, out, sums = arguments.addresses(I32, I32, *[F32] * 5)
         tokens, adding = Bounds(bounds).rows, earlier_passes[0] > 0
-        inputs = Matrix(dz, scales, constant(self.width, I64), steps_over(tokens), transposed_stride(tokens))
+        shape = constant(self.width, I64), steps_over(tokens), transposed_stride(tokens)
+        inputs = Matrix(dz, scales, *shape, bias_factors=scales + stride(self.width))
         halves, squares = out.view(I16), Variable(zeros := constant(0.0, F32, LANES))
 
         def leave_sum(piece: Value) -> None:
