@@ -146,3 +146,10 @@ def test_a_report_without_dev_rows(twin, tmp_path):
         nimbert.finetune(reviews(4), tmp_path, model=twin(), min_precision=0.9)
     nimbert.finetune(reviews(4), tmp_path, model=twin(), epochs=1)
     assert "no dev scores" in Page(tmp_path).text
+
+
+def test_a_threshold_does_not_make_someone_elses_model_ours_to_overwrite(twin, tmp_path):
+    theirs = shutil.copytree(twin(), tmp_path / "theirs")
+    nimbert.evaluate(theirs, [{"text": "good", "label": "pos"}], min_precision=0.9)
+    with pytest.raises(NimbertError, match="which nimbert did not save"):
+        nimbert.finetune(reviews(20), theirs, model=twin(), overwrite=True)

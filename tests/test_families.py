@@ -5,11 +5,11 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from nimbert.training.network import Network
 from twins import PAIRS, POSITIONS, TEXTS, assert_same, edit_json, reference, reference_scores, scores
 
 import nimbert
 from nimbert.models.encoder import encoder_shapes
+from nimbert.runtime.network import Network
 from nimbert.tasks.classify import Classify
 
 FAMILIES = {
@@ -57,7 +57,7 @@ def test_torch_back_end_equals_transformers(folder):
     weights = checkpoint.weights(encoder_shapes(config) | task.head_shapes(config))
     network = Network(task, config, {name: torch.tensor(weight) for name, weight in weights.items()})
     theirs = torch.cat([out.logits for out in reference(folder, TEXTS + PAIRS)])
-    ((order, logits),) = network.outputs(checkpoint.tokenizer.encode(TEXTS + PAIRS, 128), training=False)
+    ((order, logits),) = network.outputs(checkpoint.tokenizer.encode(TEXTS + PAIRS, 128))
     assert_same(logits.numpy(), theirs[order])
 
 

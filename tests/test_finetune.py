@@ -264,3 +264,18 @@ def test_int8_is_the_default_only_where_it_was_measured(twin, tmp_path, family, 
     base = twin(family, head="MaskedLM", spread=0.05, num_hidden_layers=layers)
     model = nimbert.finetune(reviews(20), tmp_path, model=base, epochs=1, device="cpu", **options)
     assert model.checkpoint.settings["training"]["precision"] == precision
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp32"])
+def test_a_notebooks_torch_settings_change_nothing(base, tmp_path, precision):
+    options = {"model": base, "epochs": 1, "precision": precision}
+    nimbert.finetune(reviews(20), tmp_path / "plain", **options)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.no_grad():
+            nimbert.finetune(reviews(20), tmp_path / "odd", **options)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert_same(
+        *(scores(nimbert.load(tmp_path / name, precision="fp32"), TEXTS) for name in ("plain", "odd"))
+    )

@@ -107,7 +107,7 @@ def test_the_small_gradients_of_many_tokens_are_not_rounded_away(twin):
     model = twin(spread=0.05, max_position_embeddings=512, num_hidden_layers=4)
     texts = [row["review"] for row in reviews(2, padding=500)]
     ours, theirs = (gradients(model, texts, rough=rough) for rough in (True, False))
-    # Rounding errors of 1/127 of the largest token's add up like noise. As a bias they would give 35%.
+    # Rounding errors of 1/127 of the largest token's add up like noise. A bias would be several times that.
     assert worst_error(ours, theirs)[0] < np.sqrt(1024 / 12) / 127
 
 
@@ -161,7 +161,7 @@ def test_a_gradient_adds_up_over_a_thousand_pieces():
     for one in pulls:
         learner.backward(one)
     expected = pulls.sum(0).T @ x
-    assert error(learner.gradients["w.weight"], expected) < np.sqrt(1000 / 6) / 2**7  # steps of bfloat16, at random
+    assert error(learner.gradients["w.weight"], expected) < 0.05
     assert learner.gradient_norm() == pytest.approx(
         np.hypot(*map(np.linalg.norm, (expected, pulls.sum((0, 1))))), rel=0.01
     )

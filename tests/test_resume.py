@@ -4,6 +4,7 @@ import contextlib
 import csv
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -85,6 +86,7 @@ def test_ctrl_c_resumes_bit_for_bit(base, tmp_path, monkeypatch, caplog, options
         assert not stopped.exists()
     nimbert.finetune(ROWS, stopped, **options)
     assert all(f"after step {step}\n" in caplog.text for step in (3, 12, 25, 48))
+    assert caplog.text.count("Run the same command to resume") == 4
     assert weights(stopped) == weights(whole)
     assert logged(stopped) == logged(whole)
     assert [step for step, _ in logged(stopped, "dev/accuracy")] == [12, 24, 36, 48]
@@ -145,9 +147,10 @@ def test_the_runs_folder_is_never_someone_elses(base, tmp_path):
     assert tried
 
     (tmp_path / "other.run").mkdir()
-    (tmp_path / "other.run/notes.txt").write_text("mine")
-    with pytest.raises(NimbertError, match=r"other\.run, which is taken"):
-        nimbert.finetune(ROWS, tmp_path / "other", model=base, **OPTIONS)
+    (tmp_path / "other.run/checkpoint.npz").write_text("mine")
+    for out in ("other", shutil.copytree(tmp_path / "model", tmp_path / "saved.run").with_suffix("")):
+        with pytest.raises(NimbertError, match=r"\.run, which is taken"):
+            nimbert.finetune(ROWS, tmp_path / out, model=base, **OPTIONS, restart=True)
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(base, tmp_path):
@@ -180,7 +183,28 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(base, tmp_path
         nimbert.finetune(ROWS, tmp_path / "model", **options)
     with np.load(tmp_path / "model.run/checkpoint.npz") as saved:
         assert all(np.isfinite(saved[name]).all() for name in saved)
-    assert nimbert.evaluate(nimbert.finetune(ROWS, tmp_path / "model", **options), ROWS).accuracy == 1
+    with pytest.raises(NimbertError, match="--seed was 0"):
+        nimbert.finetune(ROWS, tmp_path / "model", **options | {"lr": 1.5e-3, "seed": 1})
+    model = nimbert.finetune(ROWS, tmp_path / "model", **options | {"lr": 1.5e-3})
+    assert [rate for number, rate in logged(tmp_path / "model", "train/lr") if number == 5] == pytest.approx(
+        [2e-3]
+    )
+    assert nimbert.evaluate(model, ROWS).accuracy == 1
+
+
+def test_the_last_update_is_checked_even_without_dev_rows(base, tmp_path):
+    with pytest.raises(NimbertError, match="not finite"):
+        nimbert.finetune(ROWS[:8], tmp_path / "model", model=base, epochs=1, lr=1e30)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_changed_tokenizer_is_refused(base, tmp_path):
+    base = shutil.copytree(base, tmp_path / "base")
+    stop_at(3, ROWS, tmp_path / "model", model=base, **OPTIONS)
+    file = base / "tokenizer.json"
+    file.write_text(file.read_text(encoding="utf-8").replace('"film"', '"flim"'), encoding="utf-8")
+    with pytest.raises(NimbertError, match="the model to start from has changed"):
+        nimbert.finetune(ROWS, tmp_path / "model", model=base, **OPTIONS)
 
 
 def launch(table, base, out, *options, processes=1):

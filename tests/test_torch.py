@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import pickle
 import re
 
 import pytest
@@ -58,6 +59,7 @@ def test_it_behaves_as_a_module(twin):
     assert not torch.equal(twin_of_it.eval()(TEXTS), module(TEXTS))
     module.load_state_dict(twin_of_it.state_dict())
     assert torch.equal(twin_of_it(TEXTS), module(TEXTS))
+    assert torch.equal(pickle.loads(pickle.dumps(module))(TEXTS), module(TEXTS))
     assert module.double()(TEXTS).dtype == torch.float64
 
 

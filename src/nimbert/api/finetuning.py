@@ -172,10 +172,5 @@ def _train_and_save(
 
 
 def _digest(base: Checkpoint) -> str:
-    parts = (
-        base.digest,
-        sorted(base.hub_config.items()),
-        base.max_tokens,
-        base.tokenizer.backend.get_vocab_size(),
-    )
+    parts = base.digest, sorted(base.hub_config.items()), base.max_tokens, base.tokenizer.backend.to_str()
     return xxhash.xxh3_128_hexdigest(ascii(parts).encode())

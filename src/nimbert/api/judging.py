@@ -49,21 +49,10 @@ def check_min_precision(value: float | None) -> None:
         raise NimbertError(f"min_precision is a share from 0 to below 1, such as 0.95, not {value}")
 
 
-def save_threshold(model: Model, answers: Answers, min_precision: float) -> None:
-    """Change the model, and its folder. A precision of 0 removes the threshold."""
+def choose_threshold(answers: Answers, min_precision: float) -> dict[str, float]:
+    """As it is saved under "unsure"."""
     cut, rows = answers.cuts.widest(min_precision), len(answers.truth)
-    settings = {name: value for name, value in model.checkpoint.settings.items() if name != "unsure"}
-    if min_precision:
-        threshold = cut.threshold if cut else _ABOVE_EVERY_SCORE
-        settings["unsure"] = {"below": threshold, "min_precision": float(min_precision)}
-    model.checkpoint.files.check(replaced_too=True)
-    write_settings(Path(model.checkpoint.address), settings)
-    model.checkpoint.settings.clear()
-    model.checkpoint.settings.update(settings)
-
-    if not min_precision:
-        log.info("No result will be marked unsure")
-    elif cut:
+    if cut:
         log.info(
             f"Scores below {cut.threshold:.4f} will be marked unsure. Of {rows:,} rows, that leaves "
             f"{cut.coverage:.1%} sure, and {cut.precision:.1%} of those are right"
@@ -73,3 +62,15 @@ def save_threshold(model: Model, answers: Answers, min_precision: float) -> None
             f"These {rows:,} rows do not show a precision of {min_precision} at any score, so every "
             "result will be marked unsure. Run evaluate --min-precision with more rows or a lower figure"
         )
+    return {"below": cut.threshold if cut else _ABOVE_EVERY_SCORE, "min_precision": float(min_precision)}
+
+
+def save_threshold(model: Model, answers: Answers, min_precision: float) -> None:
+    """Change the model, and its folder. A precision of 0 removes the threshold."""
+    settings = model.checkpoint.settings
+    model.checkpoint.files.check(replaced_too=True)
+    if min_precision:
+        settings["unsure"] = choose_threshold(answers, min_precision)
+    elif settings.pop("unsure", None) is None:
+        return
+    write_settings(Path(model.checkpoint.address), settings)

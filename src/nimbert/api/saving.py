@@ -8,7 +8,7 @@ from typing import Any
 
 from nimbert import atomic
 from nimbert.api.columns import text_of
-from nimbert.api.judging import Answers, save_threshold
+from nimbert.api.judging import Answers, choose_threshold
 from nimbert.api.labelled import Labelled
 from nimbert.checkpoints.checkpoint import (
     REPORT_FILE,
@@ -17,6 +17,7 @@ from nimbert.checkpoints.checkpoint import (
     read_checkpoint,
     write_settings,
 )
+from nimbert.checkpoints.folders import read_json
 from nimbert.errors import NimbertError
 from nimbert.runtime.engine import Engine
 from nimbert.runtime.model import Model
@@ -33,7 +34,8 @@ def check_folder(folder: Path, overwrite: bool) -> None:
     if folder.resolve() == Path.cwd():
         raise NimbertError("the model needs a folder of its own, not the working folder")
     present = {path.name for path in folder.iterdir()} - {".DS_Store"} if folder.exists() else set()
-    if foreign := sorted(present - set(SAVED_FILES) if SETTINGS_FILE in present else present):
+    ours = "task" in read_json(folder / SETTINGS_FILE)  # a threshold alone can be saved with anyone's model
+    if foreign := sorted(present - set(SAVED_FILES) if ours else present):
         raise NimbertError(
             f"{folder} holds {foreign[0]}, which nimbert did not save: move it, or choose another name"
         )
@@ -68,24 +70,23 @@ def complete(
 
     log.info("Calibrating int8 and checking it against fp32")
     settings = settings | {"pairs": data.columns.pair is not None, "columns": asdict(data.columns)}
-    if data.dev_is_split:
-        settings["training"] = settings["training"] | {"dev_rows": [example.row for example in data.dev]}
-    write_settings(draft, settings | {"calibration": _calibrate(draft, data, threads)})
+    write_settings(draft, settings := settings | {"calibration": _calibrate(draft, data, threads)})
 
-    model, answers = Model(str(draft), threads=threads, device="cpu"), None
+    training, answers, threshold = dict(settings["training"]), None, {}
+    if data.dev_is_split:
+        training["dev_rows"] = [example.row for example in data.dev]
     if data.dev:
+        model = Model(str(draft), threads=threads, device="cpu")
         answers = Answers.of(model, data.dev, data.targets[len(data.train) :])
         scores = answers.evaluation(None)
         log.info(
             f"On {scores.rows:,} dev rows it gets {scores.accuracy:.1%} right; "
             f"the commonest label alone gets {scores.majority_baseline:.1%}"
         )
-        dev = {"rows": scores.rows, "accuracy": scores.accuracy, "macro_f1": scores.macro_f1}
-        model.checkpoint.settings["training"]["dev"] = dev
-        write_settings(draft, model.checkpoint.settings)
-        if min_precision:
-            save_threshold(model, answers, min_precision)
-    report = render_report(name, settings["training"], history, data.dev, answers, model.unsure_below)
+        training["dev"] = {"rows": scores.rows, "accuracy": scores.accuracy, "macro_f1": scores.macro_f1}
+        threshold = choose_threshold(answers, min_precision) if min_precision else {}
+    write_settings(draft, settings | {"training": training} | ({"unsure": threshold} if threshold else {}))
+    report = render_report(name, training, history, data.dev, answers, threshold.get("below"))
     (draft / REPORT_FILE).write_text(report, encoding="utf-8", errors="replace")
     # git and the hub's uploader both read this.
     (draft / ".gitignore").write_text(f"# It quotes the dev data.\n{REPORT_FILE}\n")

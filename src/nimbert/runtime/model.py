@@ -231,7 +231,7 @@ class Model:
 
         checkpoint = self.checkpoint
         checkpoint.files.check()
-        if self._classify and pooling is None:
+        if self._classify and pooling is None and normalize is None:
             return Module(checkpoint, self._classify, checkpoint.max_tokens, self._reading(long))
         task = self._embedder(pooling, normalize)
         return Module(checkpoint, task, checkpoint.max_embedded_tokens, self._reading(long))

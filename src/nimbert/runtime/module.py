@@ -12,7 +12,7 @@ from torch import Tensor
 
 from nimbert import atomic
 from nimbert.backends import dropout
-from nimbert.checkpoints.checkpoint import Checkpoint, write_checkpoint, write_settings
+from nimbert.checkpoints.checkpoint import Checkpoint, read_checkpoint, write_checkpoint, write_settings
 from nimbert.checkpoints.sentences import SentenceSettings, write_sentence_settings
 from nimbert.errors import NimbertError
 from nimbert.models.encoder import encoder_shapes
@@ -93,10 +93,16 @@ class Module(torch.nn.Module):
 
 
 class _Shared:
-    """`copy.deepcopy` of a module copies its parameters, but need not copy the files that they came from."""
+    """Copies and pickles of a module hold its parameters, but only name the files that they came from."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
 
     def __deepcopy__(self, _: object) -> "_Shared":
         return self
+
+    def __getstate__(self) -> str:
+        return self.checkpoint.address
+
+    def __setstate__(self, address: str) -> None:
+        self.checkpoint = read_checkpoint(address)

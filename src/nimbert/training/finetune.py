@@ -125,7 +125,9 @@ class Tuning:
         return loop
 
     def _validate(self, dev: Supervised, targets: Tensor, processes: Processes) -> Validation:
-        logits = torch.zeros(len(dev), len(self.task.labels), device=self.hardware.device)
+        logits = torch.zeros(
+            len(dev), len(self.task.labels), dtype=torch.float32, device=self.hardware.device
+        )
         for rows, outputs in dev.predict(processes.share(np.arange(len(dev)))):
             logits[rows] = outputs
         loss = dev.mean_loss(processes.sum(logits))

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nimbert.errors import NimbertError
 from nimbert.text.batch import Indexes
 from nimbert.training.history import History, Step, Validation
 from nimbert.training.interrupts import deferred_signals
@@ -54,7 +53,7 @@ class Loop:
             self.optimizer.restored()
         self.run.record(history)
         if not history.finished:
-            with deferred_signals() as signals:
+            with deferred_signals() as signals, torch.enable_grad():
                 self._take_steps(history, signals)
                 history.finished = True
                 self.run.save(history, {})
@@ -76,7 +75,6 @@ class Loop:
                 if stopping or (step and self.run.due):
                     self.run.save(history, self.optimizer.state)
                 if stopping:
-                    log.warning("Stopped. Run the same command to resume: %s", self.run.kept)
                     raise KeyboardInterrupt
 
                 rate = rate_at(step, steps, recipe.warm_up)
@@ -109,16 +107,18 @@ class Loop:
             history.validations.append(result)
             if epoch % math.ceil(recipe.epochs / _MOST_VALIDATIONS_SHOWN) == 0:
                 log.info("Epoch %d: %s", epoch, result.summary)
+        elif epoch == recipe.epochs:  # no later step will try the last update's weights
+            with torch.no_grad():
+                sample = np.arange(min(len(self.objective), recipe.batch_size))
+                loss = torch.tensor(float(sum(self.objective.losses(self.processes.share(sample), None))))
+            self._check_finite(self.processes.sum(loss).item(), len(history.steps))
         if history.best_epoch == epoch and (history.validations or epoch == recipe.epochs):
             self.run.save_best(epoch, self.optimizer.weights)
         return history.best_epoch + recipe.patience <= epoch < recipe.epochs
 
     def _check_finite(self, value: float, step: int) -> None:
         if not math.isfinite(value):
-            raise NimbertError(
-                f"the loss is not finite at step {step + 1:,}, and {self.run.kept}: "
-                "try a lower --lr, with --restart"
-            )
+            raise self.run.diverged(step + 1)
 
 
 def rate_at(step: int, steps: int, warm_up: float) -> float:

@@ -18,11 +18,20 @@ class Processes:
 
     def __init__(self, launch: Launch, device: str = "cpu") -> None:
         self.count, self._rank, self.leads = launch.processes, launch.rank, launch.leads
-        if device == "cuda" and self.count > 1:
+        if self.count == 1:
+            return
+        if device == "cuda":
+            if (gpus := torch.cuda.device_count()) < launch.on_this_machine:
+                raise NimbertError(
+                    f"{launch.on_this_machine} processes need a GPU each, and torch sees {gpus}: "
+                    "start fewer, or pass --device cpu"
+                )
             torch.cuda.set_device(launch.local_rank)
-        if self.count > 1 and not distributed.is_initialized():
-            distributed.init_process_group("cpu:gloo,cuda:nccl" if device == "cuda" else "gloo")
+        if not distributed.is_initialized():
+            distributed.init_process_group("gloo")
             atexit.register(distributed.destroy_process_group)
+        # A group of our own, since the caller's may not carry tensors on the CPU.
+        self._group = distributed.new_group(backend="cpu:gloo,cuda:nccl" if device == "cuda" else "gloo")
 
     def share(self, examples: Indexes) -> Indexes:
         return examples[self._rank :: self.count]
@@ -31,7 +40,7 @@ class Processes:
         """Add up every process's tensor, in place."""
         if self.count > 1:
             with _together():
-                distributed.all_reduce(tensor)
+                distributed.all_reduce(tensor, group=self._group)
         return tensor
 
     def leaders(self, number: int) -> int:
@@ -49,6 +58,5 @@ def _together() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise NimbertError(
-            "another process has stopped or cannot be reached: run the same command again to resume"
-        ) from error
+        cause = str(error).partition("\n")[0][:200]
+        raise NimbertError(f"the processes lost touch ({cause}): run the command again to resume") from error

@@ -1,4 +1,4 @@
-"""The folder that a run keeps beside its output until the model is saved, and resumes from."""
+"""A run's checkpoints: saving them, and deciding whether one may be resumed from."""
 
 import json
 import logging
@@ -11,7 +11,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import torch
 from torch import Tensor
@@ -22,10 +21,10 @@ from nimbert.errors import NimbertError
 from nimbert.training.events import Events
 from nimbert.training.history import History
 from nimbert.training.processes import Processes
+from nimbert.training.run_folder import RunFolder
 
 log = logging.getLogger("nimbert")
 FORMAT_VERSION = 1
-_CHECKPOINT, _LOCK = "checkpoint.npz", "lock"
 
 
 class Run:
@@ -41,31 +40,46 @@ class Run:
         machine: Mapping[str, object],
         save_every: float,
     ) -> None:
-        self.folder = Path(f"{out.resolve()}.run")
-        self._checkpoint, self._processes, self._save_every = self.folder / _CHECKPOINT, processes, save_every
-        self._identity = json.loads(
-            json.dumps({"contents": contents, "settings": settings, "machine": machine})
-        )
+        self._files, self._processes, self._save_every = RunFolder(out), processes, save_every
+        self.folder = self._files.path
+        self._identity = {"contents": contents, "settings": settings, "machine": machine}
         self._events: Events | None = None
         self._saved_at = time.monotonic()
         self._saved_step: int | None = None
-        self._saved_best = 0
+        self._saved_best: int | None = None
 
     @contextmanager
     def held(self, *, restart: bool) -> Iterator[History | None]:
-        """Yield the history to resume from. The folder goes if the block succeeds, or has nothing to keep."""
+        """Yield the history to resume from. The checkpoint is discarded if the block succeeds."""
         with ExitStack() as stack:
             if self._processes.leads:
-                self._take_folder(stack)
+                stack.enter_context(self._files.taken())
+                stack.callback(self._abandon_events)
                 if restart:
-                    self._checkpoint.unlink(missing_ok=True)
-            self._processes.check_agreement("data and settings", [*self._identity.values()][:2])
-            history = self._read_history() if self._checkpoint.exists() else None
+                    self._files.discard()
+            self._processes.check_agreement(
+                "data and settings", (self._identity["contents"], self._identity["settings"])
+            )
+            history = self._read_history() if self._files.checkpoint.exists() else None
             self._processes.check_agreement(f"folder {self.folder}, which they must share", self._saved_step)
             self._saved_at = time.monotonic()
-            yield history
+            try:
+                yield history
+            except KeyboardInterrupt:
+                if self._saved_step is not None:
+                    log.warning("Stopped. Run the same command to resume: %s", self.kept)
+                raise
             if self._processes.leads:
-                self._checkpoint.unlink(missing_ok=True)
+                self._files.discard()
+
+    def diverged(self, step: int) -> NimbertError:
+        """The same settings would diverge again, so the checkpoint may now be resumed at another rate."""
+        if self._processes.leads and self._saved_step is not None:
+            with self.writing():
+                self._files.diverged.touch()
+        return NimbertError(
+            f"the loss is not finite at step {step:,}, and {self.kept}: run again with a lower --lr"
+        )
 
     @property
     def due(self) -> bool:
@@ -81,78 +95,47 @@ class Run:
     def record(self, history: History) -> None:
         if self._processes.leads:
             with self.writing():
-                self._events = self._events or Events(self.folder / EVENTS_FILE)
+                self._events = self._events or Events(self._files.events)
                 self._events.catch_up(history)
 
     def copy_events(self, folder: Path) -> None:
         self._close_events()
-        shutil.copyfile(self.folder / EVENTS_FILE, folder / EVENTS_FILE)
+        shutil.copyfile(self._files.events, folder / EVENTS_FILE)
 
     def save(self, history: History, state: Mapping[str, Tensor]) -> None:
         if self._processes.leads:
             header = json.dumps({"format": FORMAT_VERSION, **self._identity, "history": asdict(history)})
-            best = self._best_file(history.best_epoch)
-            with self.writing(), atomic.new_file(self._checkpoint) as draft:
+            best = self._files.best(history.best_epoch)
+            with self.writing(), atomic.new_file(self._files.checkpoint) as draft:
                 _write(
                     draft,
                     {"header": torch.frombuffer(bytearray(header.encode()), dtype=torch.uint8), **state},
                 )
                 if best.exists():
                     atomic.flush(best)
+            self._files.diverged.unlink(missing_ok=True)
+            self._files.prune(keep_epoch=history.best_epoch)
         self._saved(history)
-        self._prune()
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         """Fill these tensors from the checkpoint."""
-        _fill(self._checkpoint, state)
+        _fill(self._files.checkpoint, state)
         self._processes.leaders(0)  # so that the leader does not replace a file that others have yet to read
 
     def save_best(self, epoch: int, weights: Mapping[str, Tensor]) -> None:
         """On disk they cost no memory. Until a checkpoint names them, they need not be safe."""
         if self._processes.leads:
-            self._prune()
+            self._files.prune(keep_epoch=self._saved_best)
             with self.writing():
-                _write(self._best_file(epoch), weights)
+                _write(self._files.best(epoch), weights)
 
     def restore_best(self, epoch: int, weights: Mapping[str, Tensor]) -> None:
         if self._processes.leads:
-            _fill(self._best_file(epoch), weights)
-
-    def _best_file(self, epoch: int) -> Path:
-        return self.folder / f"best-{epoch}.npz"
+            _fill(self._files.best(epoch), weights)
 
     def _saved(self, history: History) -> None:
-        self._saved_step, self._saved_best, self._saved_at = (
-            len(history.steps),
-            history.best_epoch,
-            time.monotonic(),
-        )
-
-    def _prune(self) -> None:
-        """Keep only the best weights that the checkpoint names."""
-        if self._processes.leads:
-            for file in self.folder.glob("best-*.npz"):
-                if file != self._best_file(self._saved_best) or not self._checkpoint.exists():
-                    file.unlink()
-
-    def _take_folder(self, stack: ExitStack) -> None:
-        if self.folder.exists() and not (self.folder.is_dir() and self._is_ours()):
-            raise NimbertError(
-                f"checkpoints would go in {self.folder}, which is taken: move it, or change --out"
-            )
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.folder / _LOCK, blocking=False).acquire()
-        except filelock.Timeout:
-            raise NimbertError(f"another run is using {self.folder}") from None
-        stack.callback(self._remove_if_unneeded)
-        stack.enter_context(lock)
-        stack.callback(self._abandon_events)
-        atomic.remove_drafts(self.folder)
-
-    def _is_ours(self) -> bool:
-        names = {path.name for path in self.folder.iterdir()}
-        return not names or not names.isdisjoint([_CHECKPOINT, _LOCK, EVENTS_FILE])
+        self._saved_step, self._saved_best = len(history.steps), history.best_epoch
+        self._saved_at = time.monotonic()
 
     def _close_events(self) -> None:
         events, self._events = self._events, None
@@ -163,21 +146,15 @@ class Run:
         with suppress(OSError):  # the error that stopped the run is the one to report
             self._close_events()
 
-    def _remove_if_unneeded(self) -> None:
-        if not self._checkpoint.exists():
-            with suppress(OSError):  # whatever else has been put there stays
-                self._prune()
-                for name in (EVENTS_FILE, _LOCK):
-                    (self.folder / name).unlink(missing_ok=True)
-                self.folder.rmdir()
-
     def _read_history(self) -> History:
-        with _reading(self._checkpoint) as saved:
+        with _reading(self._files.checkpoint) as saved:
             header = json.loads(saved["header"].tobytes())
         if header["format"] != FORMAT_VERSION:
             raise NimbertError(
                 f"{self.folder} is from a newer nimbert (format {header['format']}): please upgrade"
             )
+        if self._files.diverged.exists():
+            del header["settings"]["--lr"]
         changed = [f"{name} has changed" for name, _, _ in self._changes(header, "contents")]
         changed += [
             f"{name} was {then} and is now {now}" for name, then, now in self._changes(header, "settings")

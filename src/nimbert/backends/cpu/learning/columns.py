@@ -121,7 +121,7 @@ class ColumnsToPanels:
 
 @dataclass(frozen=True)
 class ColumnsToRows:
-    """The left-hand side, dZᵀ. Its columns' sums follow their scales, and are added to the bias's gradient."""
+    """The left-hand side, dZᵀ. Its columns' sums follow their scales, and add to the bias's gradient."""
 
     width: int
 
