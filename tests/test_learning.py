@@ -7,7 +7,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from twins import TEXTS, reviews
+from support import DATA, needs_data
+from twins import TEXTS, cosines, reviews
 
 import nimbert
 from nimbert.backends import dropout
@@ -48,7 +49,7 @@ def gradients(name, texts, *, rough, threads=1, examples=None, **changes):
         for term in objective.losses(np.array(part), "a step"):
             term.backward()
     found = {name: tensor.grad.to_dense().numpy() for name, tensor in net.weights.items()}
-    found |= net.engine.gradients if rough else {}
+    found |= dict(net.engine.gradients()) if rough else {}
     return {name: gradient for name, gradient in found.items() if not name.endswith("key.bias")}
 
 
@@ -111,6 +112,19 @@ def test_the_small_gradients_of_many_tokens_are_not_rounded_away(twin):
     assert worst_error(ours, theirs)[0] < np.sqrt(1024 / 12) / 127
 
 
+@pytest.mark.slow
+@needs_data
+@pytest.mark.parametrize("pattern", ["sst2/stsa.binary.dev", "bbc_news/*/001.txt"])
+def test_a_real_checkpoints_gradients_point_the_same_way(pattern):
+    lines = [file.read_text(encoding="latin-1") for file in sorted(DATA.glob(pattern))]
+    texts = lines[:2] if len(lines) > 1 else [line[2:] for line in lines[0].splitlines()[:32]]
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    ours, theirs = (gradients(name, texts, rough=rough) for rough in (True, False))
+    whole = (np.concatenate([found[weight].ravel() for weight in theirs]) for found in (ours, theirs))
+    assert cosines(*whole) > 0.98
+    assert min(cosines(ours[weight].ravel(), theirs[weight].ravel()) for weight in theirs) > 0.95
+
+
 def test_threads_do_not_change_a_bit(twin):
     one, three = (gradients(twin(), MIXED, rough=True, threads=threads) for threads in (1, 3))
     assert all(np.array_equal(one[name], three[name]) for name in one)
@@ -133,7 +147,7 @@ def test_norm_dropout_and_pooling_gradients_are_exact(how):
 
     learner = Learner(forward, weights, 32, 32, 1)
     assert error(learner.forward(Batch(bounds_of(lengths), arrays)), expected.data.numpy()) < 1e-6
-    found = {"table.weight": learner.backward(pull), **learner.gradients}
+    found = {"table.weight": learner.backward(pull), **dict(learner.gradients())}
     assert worst_error(found, {name: tensor.grad.numpy() for name, tensor in tensors.items()})[0] < 1e-5
 
 
@@ -161,7 +175,7 @@ def test_a_gradient_adds_up_over_a_thousand_pieces():
     for one in pulls:
         learner.backward(one)
     expected = pulls.sum(0).T @ x
-    assert error(learner.gradients["w.weight"], expected) < 0.05
+    assert error(dict(learner.gradients())["w.weight"], expected) < 0.05
     assert learner.gradient_norm() == pytest.approx(
         np.hypot(*map(np.linalg.norm, (expected, pulls.sum((0, 1))))), rel=0.01
     )

@@ -172,5 +172,7 @@ def _train_and_save(
 
 
 def _digest(base: Checkpoint) -> str:
-    parts = base.digest, sorted(base.hub_config.items()), base.max_tokens, base.tokenizer.backend.to_str()
+    """Of the content, and not of how some version of a library writes it."""
+    tables = base.hub_config, base.tokenizer_settings, base.tokenizer.backend.get_vocab()
+    parts = base.digest, *(sorted(table.items()) for table in tables)
     return xxhash.xxh3_128_hexdigest(ascii(parts).encode())

@@ -81,10 +81,8 @@ class _OnEngine(torch.autograd.Function):
         rows = torch.from_numpy(network.engine.backward(gradient.numpy()))
         gradients = []
         for table, array in network.engine.lookups.items():
-            ids, shape = (
-                torch.from_numpy(windows.arrays[array]).long(),
-                network.weights[f"{table}.weight"].shape,
-            )
+            ids = torch.from_numpy(windows.arrays[array]).long()
+            shape = network.weights[f"{table}.weight"].shape
             if f"{table}.weight" in network.sparse:
                 gradients.append(torch.sparse_coo_tensor(ids[None], rows, shape, check_invariants=False))
             else:

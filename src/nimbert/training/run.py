@@ -195,7 +195,7 @@ def _write(path: Path, tensors: Mapping[str, Tensor]) -> None:
 def _fill(path: Path, tensors: Mapping[str, Tensor]) -> None:
     with _reading(path) as saved:
         for name, tensor in tensors.items():
-            tensor.copy_(torch.from_numpy(saved[name]))
+            tensor.copy_(torch.from_numpy(saved[name].reshape(tensor.shape)))
 
 
 @contextmanager

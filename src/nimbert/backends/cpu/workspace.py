@@ -38,10 +38,8 @@ class Workspace:
             words = [jit.address_of(step.kernel, isa), *map(self._address, step.arguments)]
             row[: len(words)] = words
         self._schedule = schedule  # it holds the arrays that the steps point to
-        self._steps_address, self._replay = (
-            self._steps.ctypes.data,
-            jit.SIGNATURE(jit.address_of(Replay(), isa)),
-        )
+        self._steps_address = self._steps.ctypes.data
+        self._replay = jit.SIGNATURE(jit.address_of(Replay(), isa))
 
     def load(self, batch: Batch, first: int, last: int) -> None:
         """Make these sequences the program's input."""

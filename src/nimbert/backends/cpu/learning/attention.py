@@ -37,11 +37,9 @@ class AttentionGradient(Attention):
         ones, transposed, p = self._areas(scratch, part)
         ds = p + self._block_words
         for place in self._places(tables[:4], part, parts):
-            keys, forward, backward = (
-                place.keys,
-                in_place(place.head(q, k, v)),
-                in_place(place.head(d_out, v, k)),
-            )
+            keys = place.keys
+            forward = in_place(place.head(q, k, v))
+            backward = in_place(place.head(d_out, v, k))
             for done, count, lanes in query_blocks(place.queries):
                 score(forward, done, transposed, keys, p, lanes)
                 inverse = 1.0 / self._softmax(forward, p, keys, lanes, Dropping())

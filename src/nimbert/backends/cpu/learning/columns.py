@@ -105,10 +105,8 @@ class ColumnsToPanels:
         bounds, x, panels, sums = arguments.addresses(I32, F32, F32, F32)
         rows = Bounds(bounds).rows
         for index in share(_Strip.count(self.width), part, parts):
-            strip, panel = (
-                _Strip(x, rows, self.width, index, centred=True),
-                Panel(panels, index, steps_over(rows)),
-            )
+            strip = _Strip(x, rows, self.width, index, centred=True)
+            panel = Panel(panels, index, steps_over(rows))
             sums[strip.first], sums[strip.first + stride(self.width)] = strip.total, strip.squares
             panel.biases[0], panel.scales[0] = strip.centre, strip.scales
             writers = [PanelWriter(panel, v * LANES) for v in strip.vectors]

@@ -1,6 +1,7 @@
 """A recorded model that can be run forwards and backwards, and updated."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -28,11 +29,8 @@ class Learner:
 
     def __init__(self, forward: Forward, initial: Weights, longest: int, capacity: int, threads: int) -> None:
         instructions = isa.chosen()
-        self._graph, self._capacity, self._threads = (
-            record(forward, initial, longest, training=True),
-            capacity,
-            threads,
-        )
+        self._graph = record(forward, initial, longest, training=True)
+        self._capacity, self._threads = capacity, threads
         self._parameters = Parameters(self._graph, initial, instructions, threads)
         self._passes = Passes(self._graph, initial, self._parameters, instructions)
         self._space = Workspace(self._passes, instructions, capacity + SPARE_TOKENS)
@@ -50,9 +48,9 @@ class Learner:
     def weights(self) -> dict[str, Floats]:
         return {name: p.plain(p.weight) for name, p in self._settled.named.items()}
 
-    @property
-    def gradients(self) -> dict[str, Floats]:
-        return {name: p.plain(p.gradient).astype(np.float32) for name, p in self._settled.named.items()}
+    def gradients(self) -> Iterator[tuple[str, Floats]]:
+        """Copies in fp32, one at a time."""
+        return ((name, p.plain(p.gradient).astype(np.float32)) for name, p in self._settled.named.items())
 
     @property
     def state(self) -> dict[str, NDArray[Any]]:
@@ -105,10 +103,7 @@ class Learner:
 
     def all_gradients(self) -> tuple[Floats, NDArray[np.int16]]:
         """Flat arrays for the caller to change: the vectors', and the bits of the matrices' in bfloat16."""
-        vectors, matrices = (
-            self._parameters.vectors.gradient,
-            self._settled.matrices.gradient.view(np.int16),
-        )
+        vectors, matrices = self._settled.vectors.gradient, self._settled.matrices.gradient.view(np.int16)
         if not self._passes.earlier_passes[0]:
             vectors[:], matrices[:] = 0, 0
         self._measured = False
@@ -118,8 +113,7 @@ class Learner:
         if self._measured:
             squares = [*self._passes.squares, np.square(self._parameters.vectors.gradient)]
         else:
-            gradients = (p.gradient.astype(np.float32) for p in self._parameters.named.values())
-            squares = [np.einsum("ij,ij->i", rows, rows) for rows in gradients]
+            squares = [np.einsum("...i,...i", rows, rows).ravel() for _, rows in self.gradients()]
         return math.sqrt(np.concatenate(squares).sum(dtype=np.float64))
 
     def update(self, update: Update) -> None:

@@ -89,10 +89,8 @@ class Unwind:
                     dz[place] = block
                 return block * weight_scales.load(at, BLOCK, count)
 
-            floats, rounded = (
-                scratch + part * self.scratch,
-                integers + row * quantized_stride(self.width, product),
-            )
+            floats = scratch + part * self.scratch
+            rounded = integers + row * quantized_stride(self.width, product)
             scales[row] = round_row(self.width, unwound, floats, rounded, product.zero_point)
 
 

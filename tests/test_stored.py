@@ -1,0 +1,32 @@
+"""What earlier releases stored still opens. The files in `stored/` must never be made again."""
+
+import shutil
+
+import numpy as np
+import pytest
+from support import ROOT
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from twins import assert_same, reference_scores, reviews, scores
+
+import nimbert
+
+STORED = ROOT / "tests" / "stored"
+MODEL = STORED / "model-1"
+
+
+def test_a_model_of_format_1():
+    texts, model = ["my cat good", "the film bad"], nimbert.load(MODEL, precision="fp32")
+    assert_same(scores(model, texts), reference_scores(MODEL, texts))
+    assert [result.unsure for result in model.predict(texts)] == [True, False]
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp32"])
+def test_a_checkpoint_of_format_1_ends_where_an_unbroken_run_does(tmp_path, caplog, precision):
+    shutil.copytree(STORED / f"checkpoint-1-{precision}.run", tmp_path / "resumed.run")
+    options = {"model": MODEL, "epochs": 3, "batch_size": 16, "lr": 1e-3, "patience": 3, "device": "cpu"}
+    losses = []
+    for out in (tmp_path / "resumed", tmp_path / "whole"):
+        nimbert.finetune(reviews(100, seed=1), out, precision=precision, **options)
+        losses.append([event.value for event in EventAccumulator(str(out)).Reload().Scalars("train/loss")])
+    assert "after step 8" in caplog.text
+    np.testing.assert_allclose(*losses, rtol=0.02)  # this CPU may round otherwise than the one that stored it
