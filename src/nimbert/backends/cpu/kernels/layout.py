@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nimbert.backends.cpu.codegen import I32, I64, Index, Pointer, Value, loop
+from nimbert.backends.cpu.codegen import I32, I64, Index, Pointer, Value, constant, loop
 from nimbert.memory import round_up
 
 LANES = 16  # the vectors that tiles are made of; LLVM splits them where registers are narrower
@@ -13,6 +13,11 @@ SPARE_ROWS = 32  # tiles run past the last row; what they compute there is never
 def stride(width: int) -> int:
     """The distance between rows: whole blocks, and a bit so that rows fall in different cache sets."""
     return round_up(width, BLOCK) + LANES
+
+
+def real_columns(first: Value, lanes: int, width: int) -> Value:
+    """Which of the lanes from column `first` on are not padding."""
+    return constant(list(range(lanes)), I32) + first.to(I32) < width
 
 
 class Bounds:

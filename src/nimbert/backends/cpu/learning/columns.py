@@ -19,7 +19,7 @@ from nimbert.backends.cpu.codegen import (
     select,
     target,
 )
-from nimbert.backends.cpu.kernels.layout import LANES, Bounds, share, stride
+from nimbert.backends.cpu.kernels.layout import LANES, Bounds, real_columns, share, stride
 from nimbert.backends.cpu.kernels.maths import interleave, maximum, minimum, multiply_add, transpose
 from nimbert.backends.cpu.kernels.panels import Panel, PanelWriter
 from nimbert.backends.cpu.kernels.tile import int8_product
@@ -58,7 +58,7 @@ class _Strip:
             squares.value = multiply_add(values, values, squares.value)
         centre = total.value / rows.to(F32) if centred else constant(0.0, F32, lanes)
         peak = maximum(maximum(high.value - centre, centre - low.value), 1e-30)
-        real = constant(list(range(lanes)), I32) + self.first.to(I32) < width  # the rest is padding
+        real = real_columns(self.first, lanes, width)
         self.scales, gains, self.centre, self.total, self.squares = (
             select(real, value, 0.0)
             for value in (peak * (1 / 127), 127.0 / peak, centre, total.value, squares.value)

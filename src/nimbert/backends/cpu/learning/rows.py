@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nimbert.backends.cpu.codegen import F32, I32, Pointer, Value, Variable, blocks, constant, loop, select
-from nimbert.backends.cpu.kernels.layout import BLOCK, Bounds, share, stride
+from nimbert.backends.cpu.kernels.layout import BLOCK, Bounds, real_columns, share, stride
 from nimbert.backends.cpu.kernels.maths import multiply_add
 from nimbert.backends.cpu.kernels.rows import row_sum, standardizers
 from nimbert.backends.ops import Reduction
@@ -51,7 +51,7 @@ class NormWeightGradient:
                 d, v = (pointer.load(row * stride(self.width) + at, BLOCK) for pointer in (dy, x))
                 gain.value = multiply_add(d, (v - statistics[2 * row]) * statistics[2 * row + 1], gain.value)
                 bias.value += d
-            real = constant(list(range(BLOCK)), I32) + at.to(I32) < self.width
+            real = real_columns(at, BLOCK, self.width)
             d_gains[at], d_biases[at] = select(real, gain.value, 0.0), select(real, bias.value, 0.0)
 
 
