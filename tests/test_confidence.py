@@ -56,7 +56,7 @@ def test_a_few_right_answers_do_not_make_a_model_certain():
 def test_the_temperature_is_folded_into_the_head(twin, tmp_path, monkeypatch):
     base, texts, odds = twin(head="MaskedLM", spread=0.05), ["my film was good", "my cat"], []
     for temperature in (1.0, 4.0):
-        monkeypatch.setattr("nimbert.training.finetune.fit_temperature", lambda *_, t=temperature: t)
+        monkeypatch.setattr("nimbert.training.validation.fit_temperature", lambda *_, t=temperature: t)
         nimbert.finetune(reviews(60), tmp_path, model=base, lr=2e-3, epochs=3, overwrite=True)
         ours = scores(nimbert.load(tmp_path, precision="fp32"), texts)
         assert_same(ours, reference_scores(tmp_path, texts))

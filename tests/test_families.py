@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from twins import PAIRS, POSITIONS, TEXTS, assert_same, edit_json, reference, reference_scores, scores
+from twins import PAIRS, POSITIONS, TEXTS, assert_same, reference, reference_scores, scores
 
 import nimbert
 from nimbert.models.encoder import encoder_shapes
@@ -57,8 +57,9 @@ def test_torch_back_end_equals_transformers(folder):
     weights = checkpoint.weights(encoder_shapes(config) | task.head_shapes(config))
     network = Network(task, config, {name: torch.tensor(weight) for name, weight in weights.items()})
     theirs = torch.cat([out.logits for out in reference(folder, TEXTS + PAIRS)])
-    ((order, logits),) = network.outputs(checkpoint.tokenizer.encode(TEXTS + PAIRS, 128))
-    assert_same(logits.numpy(), theirs[order])
+    texts = checkpoint.tokenizer.encode(TEXTS + PAIRS, 128)
+    logits = network.head(network.features(texts.windows), texts)
+    assert_same(logits.numpy(), theirs)
 
 
 @pytest.mark.parametrize("pooling", ["mean", "cls", "max"])
@@ -88,13 +89,10 @@ def test_token_vectors_equal_transformers(twin):
         assert_same(ours, theirs.hidden_states[-1][0])
 
 
-@pytest.mark.parametrize(
-    "changes", [{"problem_type": "multi_label_classification"}, {"architectures": ["BertModel"]}]
-)
-def test_other_heads_do_not_pass_for_classifiers(twin, tmp_path, changes):
-    shutil.copytree(twin(), tmp_path, dirs_exist_ok=True)
-    edit_json(tmp_path / "config.json", **changes)
-    model = nimbert.load(tmp_path, precision="fp32")
-    assert np.isfinite(model.embed(TEXTS)).all()
-    with pytest.raises(nimbert.NimbertError, match="no head that picks one label"):
+def test_a_bare_encoder_does_not_pass_for_a_classifier(twin):
+    model = nimbert.load(twin(head=""), precision="fp32")
+    with pytest.raises(nimbert.NimbertError, match="no head to predict with"):
         model.predict(TEXTS)
+    assert np.array_equal(
+        [result.vector for result in model.predict(TEXTS, task="embed")], model.embed(TEXTS)
+    )

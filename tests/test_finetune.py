@@ -62,7 +62,7 @@ def test_pairs(base, tmp_path):
     rows = [{"question": "my film", "answer": row["review"], "label": row["verdict"]} for row in reviews(200)]
     model = nimbert.finetune(rows, tmp_path, model=base, text="question", pair="answer", **QUICK)
     assert [row["predicted_label"] for row in nimbert.predict(model, rows[:2])] == ["liked", "不喜欢"]
-    with pytest.raises(NimbertError, match="trained on pairs"):
+    with pytest.raises(NimbertError, match="takes pairs"):
         model.predict(["the film was good"])
 
 

@@ -33,6 +33,9 @@ def test_the_best_epoch_is_kept_and_a_stalled_run_stops(tmp_path, ranks, patienc
         def __len__(self):
             return 4
 
+        def count(self, examples):
+            return len(examples)
+
         def losses(self, examples, stream):
             yield -value.sum()
 

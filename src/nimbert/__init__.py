@@ -12,16 +12,37 @@ if TYPE_CHECKING:
     from nimbert.api.loading import info, load
     from nimbert.api.tables import embed, evaluate, predict
     from nimbert.metrics.classification import Evaluation
-    from nimbert.runtime.model import Inspection, Model, ModelInfo
+    from nimbert.metrics.scores import Scores
+    from nimbert.runtime.model import Inspection, Model, ModelInfo, Ranked
+    from nimbert.tasks.answer import Answer
     from nimbert.tasks.classify import Label
+    from nimbert.tasks.correct import Correction, Edit
+    from nimbert.tasks.embed import Embedding, Similarity
+    from nimbert.tasks.fill import Candidate, Filled
+    from nimbert.tasks.multilabel import Labels
+    from nimbert.tasks.regress import Value
+    from nimbert.tasks.tag import Entities, Entity
 
 __all__ = [
+    "Answer",
+    "Candidate",
+    "Correction",
+    "Edit",
+    "Embedding",
+    "Entities",
+    "Entity",
     "Evaluation",
+    "Filled",
     "Inspection",
     "Label",
+    "Labels",
     "Model",
     "ModelInfo",
     "NimbertError",
+    "Ranked",
+    "Scores",
+    "Similarity",
+    "Value",
     "__version__",
     "embed",
     "evaluate",
@@ -37,8 +58,16 @@ _HOMES = {
     "api.loading": ("info", "load"),
     "api.tables": ("embed", "evaluate", "predict"),
     "metrics.classification": ("Evaluation",),
-    "runtime.model": ("Inspection", "Model", "ModelInfo"),
+    "metrics.scores": ("Scores",),
+    "runtime.model": ("Inspection", "Model", "ModelInfo", "Ranked"),
+    "tasks.answer": ("Answer",),
     "tasks.classify": ("Label",),
+    "tasks.correct": ("Correction", "Edit"),
+    "tasks.embed": ("Embedding", "Similarity"),
+    "tasks.fill": ("Candidate", "Filled"),
+    "tasks.multilabel": ("Labels",),
+    "tasks.regress": ("Value",),
+    "tasks.tag": ("Entities", "Entity"),
 }
 
 messages.show_by_default()

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from nimbert.data import Columns, Example
-from nimbert.text.tokenizer import Text
+from nimbert.data import Columns
 
 Column = str | int  # a header, or a number from 1
 
@@ -11,14 +10,16 @@ Column = str | int  # a header, or a number from 1
 def asked_columns(
     text: Column | Sequence[Column] | None,
     pair: Column | None,
-    label: Column | None = None,
+    label: Column | Sequence[Column] | None = None,
     group: Column | None = None,
 ) -> Columns:
-    texts = [text] if isinstance(text, str | int) else text or []
-    return Columns(
-        tuple(map(str, texts)), *(None if column is None else str(column) for column in (pair, label, group))
+    """Several columns of labels each say whether a row has one of them."""
+    labels = _names(label)
+    second, only, tie = (
+        next(iter(_names(one)), None) for one in (pair, labels if len(labels) == 1 else None, group)
     )
+    return Columns(_names(text), second, only, tie, labels if len(labels) > 1 else ())
 
 
-def text_of(example: Example) -> Text:
-    return example.text if example.pair is None else (example.text, example.pair)
+def _names(columns: Column | Sequence[Column] | None) -> tuple[str, ...]:
+    return tuple(map(str, [columns] if isinstance(columns, str | int) else columns or []))

@@ -10,24 +10,27 @@ import xxhash
 
 from nimbert import atomic, messages
 from nimbert.api import saving
-from nimbert.api.columns import Column, asked_columns, text_of
+from nimbert.api.columns import Column, asked_columns
 from nimbert.api.judging import check_min_precision
 from nimbert.api.labelled import Labelled, read_labelled
 from nimbert.api.loading import Name, load
 from nimbert.backends.cpu.threads import available, thread_count
-from nimbert.checkpoints.checkpoint import REPORT_FILE, Checkpoint, read_checkpoint, write_checkpoint
+from nimbert.checkpoints.checkpoint import REPORT_FILE, Checkpoint, read_checkpoint
 from nimbert.checkpoints.vocabulary import lower_case_if_capitals_are_unknown
 from nimbert.data import Source
 from nimbert.errors import NimbertError, check_choice, require, whole_number
 from nimbert.runtime.calibration import Precision
 from nimbert.runtime.devices import Device, choose_device
 from nimbert.runtime.model import Model
+from nimbert.tasks.catalogue import TRAINABLE, write_model
 from nimbert.tasks.classify import Classify
+from nimbert.tasks.embed import Embed
 from nimbert.text import language
+from nimbert.text.reading import Reading
 from nimbert.text.windows import Long, describe_long
 from nimbert.training.hardware import Hardware, choose_precision
 from nimbert.training.launch import Launch
-from nimbert.training.recipe import DEFAULT_MODELS, Choices, plan
+from nimbert.training.recipe import Choices, default_model, plan
 
 log = logging.getLogger("nimbert")
 
@@ -37,11 +40,11 @@ def finetune(
     out: Name,
     *,
     dev: Source | None = None,
-    task: str = "classify",
+    task: str | None = None,
     model: Name | None = None,
     text: Column | Sequence[Column] | None = None,
     pair: Column | None = None,
-    label: Column | None = None,
+    label: Column | Sequence[Column] | None = None,
     group: Column | None = None,
     sheet: str | None = None,
     epochs: int | None = None,
@@ -61,11 +64,13 @@ def finetune(
     restart: bool = False,
     overwrite: bool = False,
 ) -> Model:
-    """Train a classifier on labelled texts or pairs, save it in the folder `out`, and return it.
+    """Train a model on labelled data, save it in the folder `out`, and return it.
 
+    The task follows from the data, unless it is named.
     If an earlier call with the same data and settings was stopped, this one resumes it.
     """
-    check_choice("task", task, [Classify.name])
+    if task is not None:
+        check_choice("task", task, list(TRAINABLE))
     check_choice("long", long, get_args(Long))
     check_choice("precision", precision, get_args(Precision))
     check_min_precision(min_precision)
@@ -88,11 +93,13 @@ def finetune(
     place = choose_device(device, precision)
 
     with messages.silenced(not launch.leads):
-        data = read_labelled(train, dev, asked_columns(text, pair, label, group), sheet, choices.seed)
-        if min_precision and not data.dev:
-            raise NimbertError("--min-precision needs dev rows, and there are too few rows to hold any out")
+        data = read_labelled(train, dev, task, asked_columns(text, pair, label, group), sheet, choices.seed)
+        _check_options(data, choices, min_precision)
         base = _open_base(model, data)
-        hardware = Hardware(place, choose_precision(precision, place, base, freeze=choices.freeze), cores)
+        data = data.prepared(base, choices.seed)
+        max_pooled = isinstance(data.task, Embed) and data.task.pooling == "max"
+        arithmetic = choose_precision(precision, place, base, freeze=choices.freeze, max_pooled=max_pooled)
+        hardware = Hardware(place, arithmetic, cores)
         folder = _train_and_save(base, data, long, choices, hardware, launch, output)
     return load(folder, threads=threads, device=place)
 
@@ -106,10 +113,20 @@ class _Output:
     min_precision: float | None
 
 
+def _check_options(data: Labelled, choices: Choices, min_precision: float | None) -> None:
+    for option, given in (("--min-precision", min_precision), ("--balance", choices.balance)):
+        if given and not isinstance(data.task, Classify):
+            raise NimbertError(f"{option} is for classify and relate, and the task is {data.task.name}")
+    if min_precision and not data.dev:
+        raise NimbertError("--min-precision needs dev rows, and there are too few rows to hold any out")
+    if choices.freeze and isinstance(data.task, Embed):
+        raise NimbertError("--freeze trains only the head, and an embedding model has none")
+
+
 def _open_base(model: Name | None, data: Labelled) -> Checkpoint:
     if model is None:
         spoken = language.detect([example.text for example in data.train])
-        model = DEFAULT_MODELS[spoken]
+        model = default_model(data.task.name, spoken)
         log.info("Language: %s. Starting from %s", spoken, model)
     base = read_checkpoint(str(model))
     if lower_case_if_capitals_are_unknown(base.tokenizer.backend, base.tokenizer_settings):
@@ -129,11 +146,12 @@ def _train_and_save(
     from nimbert.training.finetune import Tuning
     from nimbert.training.processes import Processes
     from nimbert.training.run import Run
+    from nimbert.training.validation import Lessons
 
-    task, folder, number = Classify(data.labels), output.folder, 1
-    recipe = plan(choices, base.config, rows=len(data.train), classes=len(data.labels))
+    task, folder, number = data.task, output.folder, 1
+    recipe = plan(choices, base.config, rows=len(data.train), classes=len(task.classes), task=task.name)
     settings = {name: getattr(recipe, name, value) for name, value in asdict(choices).items()}
-    settings |= {"long": long, "precision": hardware.precision}
+    settings |= {"task": task.name, "long": long, "precision": hardware.precision}
     processes = Processes(launch, hardware.device)
     run = Run(
         folder,
@@ -144,22 +162,32 @@ def _train_and_save(
         save_every=output.save_every,
     )
     with run.held(restart=output.restart) as resumed:
-        texts = base.tokenizer.encode(list(map(text_of, data.train + data.dev)), base.max_tokens, long)
-        if texts.long:
-            log.warning(describe_long(texts.long, base.max_tokens, long))
+        reading = Reading(base.tokenizer, task.limit(base), long)
+        lessons, dev = (
+            Lessons.of(task, reading, [one.input for one in rows], task.truths(rows, "")) if rows else None
+            for rows in (data.train, data.dev)
+        )
+        assert lessons
+        if too_long := sum(side.encoded.long for side in (lessons, dev) if side):
+            log.warning(describe_long(too_long, reading.limit, long))
         log.info(
             f"Training in {hardware.precision} on {len(data.train):,} rows for {recipe.epochs} epochs, "
             f"in batches of {recipe.batch_size} at learning rate {recipe.lr:.2g}; "
             f"{len(data.dev):,} rows choose the best epoch"
         )
-        tuning = Tuning(base, task, texts, data.targets, len(data.dev), choices, recipe, hardware)
+        tuning = Tuning(base, task, lessons, dev, choices, recipe, hardware)
         tuned = tuning.train(processes, run, resumed)
         if launch.leads:
             with run.writing(), atomic.draft_folder(run.folder / folder.resolve().name) as draft:
-                write_checkpoint(draft, base, tuned.weights, task.hub_config(base))
+                write_model(draft, base, task, tuned.weights)
                 tuned.weights.clear()  # calibrating needs the room
                 run.copy_events(draft)
                 saved = {"task": task.name, "long": long, "training": tuned.record}
+                saved |= (
+                    {"decoding": {name: getattr(tuned.task, name) for name in task.saved}}
+                    if task.saved
+                    else {}
+                )
                 name = folder.resolve().name
                 saving.complete(
                     draft, name, saved, data, tuned.history, output.min_precision, hardware.threads

@@ -1,18 +1,20 @@
-"""A classifier's answers beside the true labels, and the score below which it is unsure."""
+"""A model's results beside the truth, and the score below which a classifier is unsure."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from nimbert.api.columns import text_of
 from nimbert.checkpoints.checkpoint import write_settings
 from nimbert.data import Example
 from nimbert.errors import NimbertError
-from nimbert.metrics.classification import Evaluation, evaluate_labels
+from nimbert.metrics.classification import Evaluation
 from nimbert.metrics.coverage import Cuts
+from nimbert.metrics.scores import Scores
 from nimbert.runtime.model import Model
+from nimbert.tasks.task import Detail, Mistake, Trainable
 from nimbert.text.windows import Long
 
 log = logging.getLogger("nimbert")
@@ -21,27 +23,36 @@ _ABOVE_EVERY_SCORE = 2.0
 
 @dataclass(frozen=True)
 class Answers:
-    labels: tuple[str, ...]
-    truth: Sequence[int]
-    predicted: Sequence[int]
-    scores: Sequence[float]
+    task: Trainable
+    examples: Sequence[Example]
+    truths: Sequence[Any]
+    results: Sequence[Any]
 
     @classmethod
     def of(
-        cls, model: Model, examples: Sequence[Example], truth: Sequence[int], long: Long | None = None
+        cls, model: Model, task: Trainable, examples: Sequence[Example], name: str, long: Long | None = None
     ) -> "Answers":
-        numbers = {name: number for number, name in enumerate(model.labels)}
-        results = list(model.predict_stream(map(text_of, examples), long=long))
-        return cls(model.labels, truth, [numbers[r.label] for r in results], [r.score for r in results])
+        truths = task.truths(examples, name)
+        return cls(
+            task, examples, truths, list(model.results(task, (one.input for one in examples), Detail(), long))
+        )
+
+    @cached_property
+    def mistakes(self) -> list[Mistake | None]:
+        return list(map(self.task.mistake, (one.input for one in self.examples), self.truths, self.results))
 
     @cached_property
     def cuts(self) -> Cuts:
-        return Cuts(self.scores, [a == b for a, b in zip(self.truth, self.predicted, strict=True)])
+        """For a task that gives one label."""
+        return Cuts([result.score for result in self.results], [mistake is None for mistake in self.mistakes])
 
-    def evaluation(self, threshold: float | None) -> Evaluation:
-        sure = None if threshold is None else self.cuts.at(threshold)
-        scores = evaluate_labels(self.truth, self.predicted, self.labels)
-        return replace(scores, coverage=self.cuts.curve(), sure=sure)
+    def evaluation(self, threshold: float | None) -> Scores:
+        scores = self.task.evaluate(self.truths, self.results)
+        if not isinstance(scores, Evaluation):
+            return scores
+        return replace(
+            scores, coverage=self.cuts.curve(), sure=None if threshold is None else self.cuts.at(threshold)
+        )
 
 
 def check_min_precision(value: float | None) -> None:
@@ -51,7 +62,7 @@ def check_min_precision(value: float | None) -> None:
 
 def choose_threshold(answers: Answers, min_precision: float) -> dict[str, float]:
     """As it is saved under "unsure"."""
-    cut, rows = answers.cuts.widest(min_precision), len(answers.truth)
+    cut, rows = answers.cuts.widest(min_precision), len(answers.truths)
     if cut:
         log.info(
             f"Scores below {cut.threshold:.4f} will be marked unsure. Of {rows:,} rows, that leaves "

@@ -1,55 +1,63 @@
 """The rows that a run trains on, and those that it holds out."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 
 import xxhash
 
-from nimbert.data import (
-    Columns,
-    Example,
-    Source,
-    match_labels,
-    read_examples,
-    report_shared,
-    split_dev,
-    tidy_labels,
-)
+from nimbert.checkpoints.checkpoint import Checkpoint
+from nimbert.data import Columns, Example, Source, annotated, read_examples, report_shared, split_dev
+from nimbert.tasks.catalogue import TASKS, TRAINABLE
+from nimbert.tasks.task import Trainable
 from nimbert.training.recipe import dev_rows
+
+log = logging.getLogger("nimbert")
 
 
 @dataclass(frozen=True)
 class Labelled:
+    task: Trainable
     columns: Columns
-    labels: tuple[str, ...]
     train: list[Example]
     dev: list[Example]
-    targets: list[int]  # of train, then of dev
     dev_is_split: bool  # from the training file
     digests: dict[str, str]  # of each file's examples
 
+    def prepared(self, base: Checkpoint, seed: int) -> "Labelled":
+        task, (train, dev) = self.task.prepare(base, (self.train, self.dev), seed)
+        return replace(self, task=task, train=train, dev=dev)
+
 
 def read_labelled(
-    train: Source, dev: Source | None, asked: Columns, sheet: str | None, seed: int
+    train: Source, dev: Source | None, asked_task: str | None, asked: Columns, sheet: str | None, seed: int
 ) -> Labelled:
-    table = read_examples(train, asked, labelled=True, sheet=sheet)
-    examples, columns = list(table), table.columns
-    labels, targets = tidy_labels(examples, table.name)
+    pairs = TASKS[asked_task].pairs if asked_task else None
+    table = read_examples(train, asked, labelled=True, pairs=pairs, sheet=sheet, task=asked_task)
+    name, examples = annotated(table)
+    if asked_task is None:
+        log.info("Task: %s", name)
+    task, columns = TRAINABLE[name].for_examples(examples, table.name), table.columns
+    truths = task.truths(examples, table.name)
     digests = {"the training data": _digest(examples), "the dev data": ""}
     if dev is None:
-        kept, held = split_dev(examples, targets, dev_rows=dev_rows(len(examples)), seed=seed)
-        ours, checks = ([examples[i] for i in side] for side in (kept, held))
-        return Labelled(
-            columns, tuple(labels), ours, checks, [targets[i] for i in kept + held], True, digests
+        ties = [task.group(example) for example in examples]
+        sides = split_dev(
+            examples, task.strata(truths), dev_rows=dev_rows(len(examples)), seed=seed, ties=ties
         )
+        ours, checks = ([examples[i] for i in side] for side in sides)
+        return Labelled(task, columns, ours, checks, True, digests)
     other = read_examples(
-        dev, labelled=True, remembered=columns, pairs=columns.pair is not None, known_labels=labels
+        dev,
+        labelled=True,
+        remembered=columns,
+        pairs=columns.pair is not None,
+        known_labels=task.classes,
+        task=name,
     )
-    checks = list(other)
+    _, checks = annotated(other)
     report_shared(examples, checks, other.name)
-    targets += match_labels(checks, labels, other.name)
-    return Labelled(
-        columns, tuple(labels), examples, checks, targets, False, digests | {"the dev data": _digest(checks)}
-    )
+    task.truths(checks, other.name)
+    return Labelled(task, columns, examples, checks, False, digests | {"the dev data": _digest(checks)})
 
 
 def _digest(examples: list[Example]) -> str:

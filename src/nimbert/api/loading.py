@@ -26,13 +26,19 @@ class Info:
 
 
 def load(
-    model: Name, *, precision: Precision = "auto", threads: int | None = None, device: Device = "auto"
+    model: Name,
+    *,
+    task: str | None = None,
+    precision: Precision = "auto",
+    threads: int | None = None,
+    device: Device = "auto",
 ) -> Model:
     """Open a folder or a hub model.
 
     Under "auto", int8 is used wherever it has been checked against fp32 for this very model.
+    `task` is what `predict` does, by default what the model was trained for.
     """
-    return Model(os.fspath(model), precision=precision, threads=threads, device=device)
+    return Model(os.fspath(model), task=task, precision=precision, threads=threads, device=device)
 
 
 def opened(model: Name | Model, precision: Precision, threads: int | None, device: Device) -> Model:

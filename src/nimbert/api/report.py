@@ -11,7 +11,9 @@ import jinja2
 import numpy as np
 
 from nimbert.api.judging import Answers
-from nimbert.data import Example
+from nimbert.metrics.classification import Evaluation
+from nimbert.metrics.scores import shown, title
+from nimbert.metrics.similarity import CorrelationScores, RetrievalScores
 from nimbert.training.history import History
 
 _MOST_POINTS, _MOST_LABELS, _MOST_MISTAKES = 120, 20, 50
@@ -52,30 +54,28 @@ class Chart:
 
 
 def render_report(
-    name: str,
-    training: Mapping[str, Any],
-    history: History,
-    dev: Sequence[Example],
-    answers: Answers | None,
-    threshold: float | None,
+    name: str, training: Mapping[str, Any], history: History, answers: Answers | None, threshold: float | None
 ) -> str:
-    found: dict[str, Any] = {"scores": None, "charts": _curves(history)}
+    found: dict[str, Any] = {"scores": None, "charts": _curves(history), "matrix": None}
     if answers:
-        scores = found["scores"] = answers.evaluation(threshold)
-        cuts = [
-            (cut.coverage, cut.precision) for cut in answers.cuts.curve(np.linspace(0.02, 1, 50).tolist())
+        scores = answers.evaluation(threshold)
+        mistakes = [
+            (example, *one) for example, one in zip(answers.examples, answers.mistakes, strict=True) if one
         ]
-        marker = scores.sure.coverage if scores.sure else None
-        found["charts"].append(
-            Chart.of(
-                "If only the surest answers are taken",
-                "Coverage",
-                {"Precision": cuts},
-                (".0%", ".0%"),
-                marker,
-            )
-        )
-        found |= _confusions(answers) | {"mistakes": _mistakes(dev, answers)}
+        found |= {
+            "scores": scores,
+            "headline": shown(scores.headline()),
+            "measured": isinstance(scores, CorrelationScores | RetrievalScores),
+            "mistakes": sorted(mistakes, key=lambda mistake: -mistake[3])[:_MOST_MISTAKES],
+        }
+        if isinstance(scores, Evaluation):
+            cuts = [
+                (cut.coverage, cut.precision) for cut in answers.cuts.curve(np.linspace(0.02, 1, 50).tolist())
+            ]
+            marker = scores.sure.coverage if scores.sure else None
+            caption = "If only the surest answers are taken"
+            found["charts"].append(Chart.of(caption, "Coverage", {"Precision": cuts}, (".0%", ".0%"), marker))
+            found |= _confusions(answers)
     template = Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     return str(page.render(found, name=name, training=training, history=history))
@@ -90,34 +90,27 @@ def _curves(history: History) -> list[Chart]:
     lines = {"Training": [tuple(span.mean(0).tolist()) for span in spans], "Dev": on_dev("loss")}
     charts = [Chart.of("Loss", "Epoch", lines, ("g", ".3g"), history.best_epoch)]
     if history.validations:
-        lines = {"Accuracy": on_dev("accuracy"), "Macro-F1": on_dev("macro_f1")}
+        names = [name for name in history.validations[0].scores if name not in ("loss", "temperature")]
+        lines = {title(name): on_dev(name) for name in names[-2:]}
         charts.append(Chart.of("Dev scores", "Epoch", lines, ("g", ".0%"), history.best_epoch))
     return charts
 
 
 def _confusions(answers: Answers) -> dict[str, object]:
     """Of many labels, those that are most often confused."""
-    pairs = Counter(zip(answers.truth, answers.predicted, strict=True))
+    labels = answers.task.classes
+    numbers = {label: number for number, label in enumerate(labels)}
+    pairs = Counter(zip(answers.truths, (numbers[result.label] for result in answers.results), strict=True))
     by_confusion = [label for pair, _ in pairs.most_common() if pair[0] != pair[1] for label in pair]
-    shown = sorted([*dict.fromkeys([*by_confusion, *range(len(answers.labels))])][:_MOST_LABELS])
-    totals = Counter(answers.truth)
-    matrix = {
-        answers.labels[a]: [(pairs[a, b], pairs[a, b] / max(totals[a], 1)) for b in shown] for a in shown
-    }
-    return {"matrix": matrix, "label_count": len(answers.labels)}
-
-
-def _mistakes(dev: Sequence[Example], answers: Answers) -> list[tuple[Example, str, str, float]]:
-    rows = zip(dev, answers.truth, answers.predicted, answers.scores, strict=True)
-    wrong = [
-        (example, answers.labels[a], answers.labels[b], score) for example, a, b, score in rows if a != b
-    ]
-    return sorted(wrong, key=lambda mistake: -mistake[3])[:_MOST_MISTAKES]
+    kept = sorted([*dict.fromkeys([*by_confusion, *range(len(labels))])][:_MOST_LABELS])
+    totals = Counter(answers.truths)
+    matrix = {labels[a]: [(pairs[a, b], pairs[a, b] / max(totals[a], 1)) for b in kept] for a in kept}
+    return {"matrix": matrix, "label_count": len(labels)}
 
 
 def _round_numbers(low: float, high: float, *, whole: bool = False) -> list[float]:
     """About five evenly spaced ticks that span the range."""
-    low = max(0.0, min(low, high - 0.04))
+    low = max(min(0.0, low), min(low, high - 0.04))
     rough = max((high - low) / 5, 1 if whole else 0.01)
     step = next(s for m in (1, 2, 5, 10) if (s := m * 10.0 ** math.floor(math.log10(rough))) >= rough - 1e-12)
     first = math.floor(low / step + 1e-9)

@@ -1,13 +1,12 @@
 """A trained model's folder: checking that it is free, and filling it."""
 
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from nimbert import atomic
-from nimbert.api.columns import text_of
 from nimbert.api.judging import Answers, choose_threshold
 from nimbert.api.labelled import Labelled
 from nimbert.checkpoints.checkpoint import (
@@ -19,10 +18,13 @@ from nimbert.checkpoints.checkpoint import (
 )
 from nimbert.checkpoints.folders import read_json
 from nimbert.errors import NimbertError
+from nimbert.metrics.classification import Evaluation
+from nimbert.metrics.scores import summary
 from nimbert.runtime.engine import Engine
 from nimbert.runtime.model import Model
 from nimbert.runtime.samples import own_texts
-from nimbert.tasks.classify import Classify
+from nimbert.tasks.catalogue import task_of
+from nimbert.tasks.task import Trainable
 from nimbert.training.history import History
 
 log = logging.getLogger("nimbert")
@@ -70,30 +72,40 @@ def complete(
 
     log.info("Calibrating int8 and checking it against fp32")
     settings = settings | {"pairs": data.columns.pair is not None, "columns": asdict(data.columns)}
+    write_settings(draft, settings)
     write_settings(draft, settings := settings | {"calibration": _calibrate(draft, data, threads)})
 
     training, answers, threshold = dict(settings["training"]), None, {}
     if data.dev_is_split:
-        training["dev_rows"] = [example.row for example in data.dev]
+        training["dev_rows"] = list(dict.fromkeys(example.row for example in data.dev))
     if data.dev:
         model = Model(str(draft), threads=threads, device="cpu")
-        answers = Answers.of(model, data.dev, data.targets[len(data.train) :])
+        task = model.task_for()
+        assert isinstance(task, Trainable)
+        answers = Answers.of(model, task, data.dev, "")
         scores = answers.evaluation(None)
-        log.info(
-            f"On {scores.rows:,} dev rows it gets {scores.accuracy:.1%} right; "
-            f"the commonest label alone gets {scores.majority_baseline:.1%}"
-        )
-        training["dev"] = {"rows": scores.rows, "accuracy": scores.accuracy, "macro_f1": scores.macro_f1}
+        if isinstance(scores, Evaluation):
+            log.info(
+                f"On {scores.rows:,} dev rows it gets {scores.accuracy:.1%} right; "
+                f"the commonest label alone gets {scores.majority_baseline:.1%}"
+            )
+        else:
+            log.info(f"On {scores.rows:,} dev rows: {summary(scores.headline())}")
+        training["dev"] = {"rows": scores.rows, **scores.headline()}
         threshold = choose_threshold(answers, min_precision) if min_precision else {}
     write_settings(draft, settings | {"training": training} | ({"unsure": threshold} if threshold else {}))
-    report = render_report(name, training, history, data.dev, answers, threshold.get("below"))
+    report = render_report(
+        name, training, history, answers and replace(answers, task=data.task), threshold.get("below")
+    )
     (draft / REPORT_FILE).write_text(report, encoding="utf-8", errors="replace")
     # git and the hub's uploader both read this.
     (draft / ".gitignore").write_text(f"# It quotes the dev data.\n{REPORT_FILE}\n")
 
 
 def _calibrate(folder: Path, data: Labelled, threads: int) -> dict[str, Any]:
-    saved, task = read_checkpoint(str(folder)), Classify(data.labels)
-    sample, held_out = own_texts(list(map(text_of, data.train)), list(map(text_of, data.dev)))
-    engine = Engine(saved, task.head_shapes(saved.config), "auto", threads)
+    saved = read_checkpoint(str(folder))
+    task, engine = task_of(saved, data.task.name), Engine(saved, "auto", threads)
+    sample, held_out = own_texts(
+        [one.input for one in data.train], [one.input for one in data.dev], task.probes
+    )
     return {"valid_for": engine.scope(task), **engine.calibrate(task, sample, held_out, "own").to_json()}

@@ -1,6 +1,7 @@
 """Running a model over a file or a table."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import tee
 from pathlib import Path
 from typing import Any, Literal
@@ -8,17 +9,22 @@ from typing import Any, Literal
 import numpy as np
 
 from nimbert import atomic
-from nimbert.api.columns import Column, asked_columns, text_of
+from nimbert.api.columns import Column, asked_columns
 from nimbert.api.judging import Answers, check_min_precision, save_threshold
 from nimbert.api.loading import Name, opened
 from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import SETTINGS_FILE
-from nimbert.data import Columns, Examples, Source, match_labels, read_examples, write_rows
+from nimbert.data import Columns, Example, Examples, Source, annotated, read_examples, write_rows
+from nimbert.data.table import row_error
 from nimbert.errors import NimbertError, check_choice
-from nimbert.metrics.classification import Evaluation
 from nimbert.runtime.calibration import Precision
 from nimbert.runtime.devices import Device
 from nimbert.runtime.model import Model
+from nimbert.tasks.classify import Classify
+from nimbert.tasks.correct import Correct
+from nimbert.tasks.multilabel import Multilabel
+from nimbert.tasks.task import Task, Trainable
+from nimbert.text.tokenizer import Text
 from nimbert.text.windows import Long
 
 Row = dict[str, Any]
@@ -28,34 +34,48 @@ def evaluate(
     model: Name | Model,
     data: Source,
     *,
+    task: str | None = None,
+    labels: Sequence[str] | None = None,
+    template: str | None = None,
     text: Column | Sequence[Column] | None = None,
     pair: Column | None = None,
-    label: Column | None = None,
+    label: Column | Sequence[Column] | None = None,
     sheet: str | None = None,
     min_precision: float | None = None,
     long: Long | None = None,
     precision: Precision = "auto",
     device: Device = "auto",
     threads: int | None = None,
-) -> Evaluation:
-    """Score a classifier on labelled rows. Labels are matched by name.
+) -> Any:
+    """The task's `Scores` on labelled rows. Labels are matched by name.
 
     `min_precision` saves, in the model's folder, the score below which its results are marked unsure.
     """
     check_min_precision(min_precision)
     model = opened(model, precision, threads, device)
+    chosen = model.task_for(task, labels, template)
+    if not isinstance(chosen, Trainable):
+        raise NimbertError(
+            f"{model.checkpoint.name} has no head for labels; finetune can give it one, "
+            "or --task embed or --task correct scores it as it is"
+        )
     if min_precision is not None:
+        if not isinstance(chosen, Classify) or labels is not None:
+            raise NimbertError("--min-precision is for a model that was trained to classify or relate")
         if not Path(model.checkpoint.address).is_absolute():
             raise NimbertError(
                 f"--min-precision is saved in a model's folder, and {model.checkpoint.name} is on the hub"
             )
         atomic.check_destination(Path(model.checkpoint.address, SETTINGS_FILE), overwrite=True)
-    table = _read(model, data, asked_columns(text, pair, label), sheet, labelled=True)
-    examples = list(table)
-    answers = Answers.of(model, examples, match_labels(examples, model.labels, table.name), long)
+    table = _read(model, chosen, data, asked_columns(text, pair, label), sheet, labelled=True)
+    if isinstance(chosen, Correct) and table.columns.label is None:
+        raise NimbertError(
+            f"{table.name} needs a column of right texts beside the wrong ones: name it with --label"
+        )
+    answers = Answers.of(model, chosen, annotated(table)[1], table.name, long)
     if min_precision is not None:
         save_threshold(model, answers, min_precision)
-    return answers.evaluation(model.unsure_below)
+    return answers.evaluation(model.detail(chosen).unsure_below)
 
 
 def predict(
@@ -63,34 +83,43 @@ def predict(
     data: Source,
     *,
     out: Name | None = None,
+    task: str | None = None,
+    labels: Sequence[str] | None = None,
+    template: str | None = None,
     text: Column | Sequence[Column] | None = None,
     pair: Column | None = None,
     sheet: str | None = None,
     all_scores: bool = False,
+    top_k: int | None = None,
     long: Long | None = None,
     precision: Precision = "auto",
     device: Device = "auto",
     threads: int | None = None,
     overwrite: bool = False,
 ) -> list[Row] | None:
-    """The input's rows, in order, each with its label and score.
+    """The input's rows, in order, each with the fields of its result.
 
     They are returned, or else streamed to `out`: a file, or "-" for JSON Lines on standard output.
     """
     model = opened(model, precision, threads, device)
-    table = _read(model, data, asked_columns(text, pair), sheet, labelled=False)
-    fields = (
-        ["label", "score"] + ["unsure"] * (model.unsure_below is not None) + ["scores"] * bool(all_scores)
-    )
+    chosen = model.task_for(task, labels, template)
+    detail = model.detail(chosen, all_scores, top_k)
+    table = _read(model, chosen, data, asked_columns(text, pair), sheet, labelled=False)
+    fields = chosen.fields(detail, pairs=table.columns.pair is not None)
+
+    def checked(example: Example) -> Text:
+        if problem := chosen.problem(example.input):
+            raise row_error(table.name, example.row, problem)
+        return example.input
 
     def rows() -> Iterator[Row]:
         ahead, behind = tee(table)
-        results = model.predict_stream(map(text_of, ahead), all_scores=all_scores, long=long)
+        results = model.results(chosen, map(checked, ahead), detail, long)
         names = {_free_name(field, table.headers): field for field in fields}
         for result, example in zip(results, behind, strict=True):
             if not names.keys().isdisjoint(example.cells):  # JSON Lines can bring a new key at any row
                 names = {_free_name(name, example.cells): field for name, field in names.items()}
-            yield example.cells | {name: getattr(result, field) for name, field in names.items()}
+            yield example.cells | {name: _plain(getattr(result, field)) for name, field in names.items()}
 
     if out is None:
         return list(rows())
@@ -123,9 +152,15 @@ def embed(
     model = opened(model, precision, threads, device)
     remembered = None if model.reads_pairs else _remembered(model)
     table = read_examples(
-        data, asked_columns(text, None), labelled=False, remembered=remembered, pairs=False, sheet=sheet
+        data,
+        asked_columns(text, None),
+        labelled=False,
+        remembered=remembered,
+        pairs=False,
+        sheet=sheet,
+        task="embed",
     )
-    texts = map(text_of, table)
+    texts = (example.input for example in table)
     if out is None:
         return model.embed(texts, pooling=pooling, normalize=normalize, long=long)
     _write_vectors(
@@ -134,21 +169,35 @@ def embed(
     return np.load(out, mmap_mode="r")  # type: ignore[no-any-return]
 
 
-def _read(model: Model, data: Source, asked: Columns, sheet: str | None, *, labelled: bool) -> Examples:
+def _read(
+    model: Model, task: Task, data: Source, asked: Columns, sheet: str | None, *, labelled: bool
+) -> Examples:
     return read_examples(
         data,
         asked,
         labelled=labelled,
-        remembered=_remembered(model),
-        pairs=model.reads_pairs,
-        known_labels=model.labels,
+        remembered=_remembered(model) if task.name == model.checkpoint.settings.get("task") else None,
+        pairs=model.pairs_for(task),
+        known_labels=task.classes if isinstance(task, Classify | Multilabel) else (),
         sheet=sheet,
+        task=task.name,
     )
 
 
 def _remembered(model: Model) -> Columns | None:
     saved = model.checkpoint.settings.get("columns")
-    return saved and asked_columns(*map(saved.get, ("text", "pair", "label")))
+    return saved and replace(
+        asked_columns(*map(saved.get, ("text", "pair", "label"))), conll=saved.get("conll", False)
+    )
+
+
+def _plain(value: Any) -> Any:
+    """A result's field as JSON has it."""
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if slots := getattr(value, "__slots__", None):
+        return {name: field for name in slots if (field := getattr(value, name)) is not None}
+    return value.tolist() if isinstance(value, np.ndarray) else value
 
 
 def _free_name(name: str, taken: Iterable[str]) -> str:

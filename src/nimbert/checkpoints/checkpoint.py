@@ -24,6 +24,7 @@ SETTINGS_FILE, REPORT_FILE, EVENTS_FILE = "nimbert.json", "report.html", "events
 SAVED_FILES = (
     *("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"),
     *(SETTINGS_FILE, REPORT_FILE, EVENTS_FILE, ".gitignore"),
+    *("modules.json", "sentence_bert_config.json", "1_Pooling"),
 )
 FORMAT_VERSION = 1
 _OLD_NAMES = {"weight": "gamma", "bias": "beta"}
@@ -58,6 +59,17 @@ class Checkpoint:
     @property
     def architecture(self) -> str:
         return str((self.hub_config.get("architectures") or [""])[0])
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        config = self.hub_config
+        names = config.get("id2label") or {str(i): f"LABEL_{i}" for i in range(config.get("num_labels", 2))}
+        if set(names) != set(map(str, range(len(names)))):
+            raise NimbertError(f"{self.name}: id2label must number the labels from 0")
+        labels = tuple(str(names[str(i)]) for i in range(len(names)))
+        if len(set(labels)) < len(labels):
+            raise NimbertError(f"{self.name}: id2label gives two labels one name")
+        return labels
 
     def has(self, weight: str) -> bool:
         return self._find(weight) is not None
@@ -142,12 +154,8 @@ def read_checkpoint(name: str) -> Checkpoint:
 def write_checkpoint(folder: Path, base: Checkpoint, weights: Weights, changes: Mapping[str, object]) -> None:
     """Write `weights` as a hub model of `base`'s family, with `changes` to its config."""
     stale = (
-        "_name_or_path",
-        "torch_dtype",
-        "transformers_version",
-        "finetuning_task",
-        "num_labels",
-        "_num_labels",
+        *("_name_or_path", "torch_dtype", "transformers_version", "finetuning_task"),
+        *("num_labels", "_num_labels", "id2label", "label2id", "problem_type"),
     )
     config = {key: value for key, value in base.hub_config.items() if key not in stale}
     folders.write_json(folder / "config.json", {**config, "dtype": "float32", **changes})

@@ -92,6 +92,13 @@ BERT = Family(
         "blocks.{}.feed_forward_norm": ".encoder.layer.{}.output.LayerNorm",
         "head.hidden": ".pooler.dense",
         "head.output": "classifier",
+        "head.output.tags": "classifier",
+        "head.output.span": "qa_outputs",
+        "head.output.next": "cls.seq_relationship",
+        "head.transform": "cls.predictions.transform.dense",
+        "head.norm": "cls.predictions.transform.LayerNorm",
+        "head.vocabulary": "cls.predictions",
+        "head.untied": "cls.predictions.decoder",
     },
     defaults={"positions": 512, "token_types": 2},
 )
@@ -108,7 +115,15 @@ ROBERTA = Family(
     "Roberta",
     "roberta",
     keys={**BERT.keys, "positions_after": "pad_token_id"},
-    names={**BERT.names, "head.hidden": "classifier.dense", "head.output": "classifier.out_proj"},
+    names={
+        **BERT.names,
+        "head.hidden": "classifier.dense",
+        "head.output": "classifier.out_proj",
+        "head.transform": "lm_head.dense",
+        "head.norm": "lm_head.layer_norm",
+        "head.vocabulary": "lm_head",
+        "head.untied": "lm_head.decoder",
+    },
     defaults={**BERT.defaults, "positions_after": 1},
 )
 
@@ -128,7 +143,11 @@ DISTILBERT = Family(
         "head_dropout": "seq_classif_dropout",
     },
     names={
-        **{ours: theirs for ours, theirs in BERT.names.items() if ours.startswith("embeddings")},
+        **{
+            ours: theirs
+            for ours, theirs in BERT.names.items()
+            if ours.startswith(("embeddings", "head.output"))
+        },
         "blocks.{}.attention.query": ".transformer.layer.{}.attention.q_lin",
         "blocks.{}.attention.key": ".transformer.layer.{}.attention.k_lin",
         "blocks.{}.attention.value": ".transformer.layer.{}.attention.v_lin",
@@ -138,7 +157,10 @@ DISTILBERT = Family(
         "blocks.{}.feed_forward.down": ".transformer.layer.{}.ffn.lin2",
         "blocks.{}.feed_forward_norm": ".transformer.layer.{}.output_layer_norm",
         "head.hidden": "pre_classifier",
-        "head.output": "classifier",
+        "head.transform": "vocab_transform",
+        "head.norm": "vocab_layer_norm",
+        "head.vocabulary": "vocab_projector",
+        "head.untied": "vocab_projector",
     },
     defaults={"positions": 512, "head_activation": "relu"},
 )

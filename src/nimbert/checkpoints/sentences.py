@@ -15,6 +15,7 @@ class SentenceSettings:
     max_tokens: int | None = None
     lower_case: bool = False
     unsupported: tuple[str, ...] = ()  # parts without which our vectors would not be the model's
+    declared: bool = False  # the folder is a sentence-transformers one
 
 
 def read_sentence_settings(folder: Path) -> SentenceSettings:
@@ -37,6 +38,7 @@ def read_sentence_settings(folder: Path) -> SentenceSettings:
         encoder.get("max_seq_length"),
         encoder.get("do_lower_case", False),
         tuple(unsupported),
+        (folder / "modules.json").exists(),
     )
 
 

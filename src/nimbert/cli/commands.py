@@ -13,12 +13,14 @@ app = Typer(help=nimbert.__doc__, no_args_is_help=True, add_completion=False, pr
 
 @app.command()
 def finetune(
-    train: Annotated[str, Argument(help="A table of labelled texts, or a folder with a folder per class.")],
+    train: Annotated[
+        str, Argument(help="Labelled texts: a table, a CoNLL or SQuAD file, or a folder per class.")
+    ],
     out: Annotated[str, Option(help="The folder to save the model in.")],
     dev: Annotated[
         str | None, Option(help="Rows to choose the best epoch on. By default, a tenth of TRAIN.")
     ] = None,
-    task: Literal["classify"] = "classify",
+    task: options.TaskToLearn = None,
     model: Annotated[
         str | None, Option(help="The model to start from. By default, one for the language.")
     ] = None,
@@ -30,7 +32,7 @@ def finetune(
     epochs: Annotated[
         int | None, Option(help="By default 2 or 3, and more for few rows or many labels.")
     ] = None,
-    batch_size: Annotated[int | None, Option(help="By default 32, or 16 for few rows.")] = None,
+    batch_size: Annotated[int | None, Option(help="By default 32; 16 for few rows, 8 for questions.")] = None,
     lr: Annotated[
         float | None, Option(help="The peak learning rate. By default it follows the model's size.")
     ] = None,
@@ -53,7 +55,7 @@ def finetune(
     ] = False,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Train a classifier on labelled texts or pairs. Run it again to resume."""
+    """Train a model on labelled data. Run it again to resume."""
     tuned = nimbert.finetune(**locals())
     if Launch.current().leads:
         reports.print_precision(tuned.info())
@@ -62,7 +64,10 @@ def finetune(
 @app.command()
 def evaluate(
     model: options.Model,
-    data: Annotated[str, Argument(metavar="FILE", help="A table of labelled texts.")],
+    data: Annotated[str, Argument(metavar="FILE", help="Labelled texts.")],
+    task: options.TaskToScore = None,
+    labels: options.Labels = None,
+    template: options.Template = None,
     json: options.Json = False,
     text: options.Text = None,
     pair: options.Pair = None,
@@ -74,10 +79,13 @@ def evaluate(
     device: options.Device = "auto",
     threads: options.Threads = None,
 ) -> None:
-    """Score a classifier on labelled rows."""
+    """Score a model on labelled rows."""
     scores = nimbert.evaluate(
         model,
         data,
+        task=task,
+        labels=labels,
+        template=template,
         text=text,
         pair=pair,
         label=label,
@@ -101,6 +109,10 @@ def predict(
         str,
         Option(help="A .jsonl, .json, .csv, .tsv, .xlsx or .parquet file.", show_default="standard output"),
     ] = "-",
+    task: options.Task = None,
+    labels: options.Labels = None,
+    template: options.Template = None,
+    top_k: Annotated[int | None, Option(help="How many candidates to give for an answer or a mask.")] = None,
     all_scores: Annotated[bool, Option("--all-scores", help="Also give the score of every label.")] = False,
     text: options.Text = None,
     pair: options.Pair = None,
@@ -111,7 +123,7 @@ def predict(
     threads: options.Threads = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Label each row, keeping its columns."""
+    """Give each row its result, keeping its columns."""
     nimbert.predict(**locals())
 
 

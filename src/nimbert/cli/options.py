@@ -7,11 +7,29 @@ from typer import Argument, Option
 _COLUMNS, _RUNNING = "Columns (by header, or by number from 1)", "Running"
 
 Model = Annotated[str, Argument(help="A model's folder or hub name.")]
+_Trainable = Literal["classify", "multilabel", "regress", "tag", "answer", "relate", "correct", "embed"]
+TaskToLearn = Annotated[_Trainable | None, Option(help="By default, what the data shows.")]
+TaskToScore = Annotated[_Trainable | None, Option(help="By default, the model's own.")]
+Task = Annotated[
+    Literal[_Trainable, "fill", "next-sentence"] | None, Option(help="By default, the model's own.")
+]
+Labels = Annotated[
+    str | None, Option(help="Labels for an inference model to choose among, with commas between.")
+]
+Template = Annotated[str | None, Option(help="The claim made for each of --labels, with {} in its place.")]
 Text = Annotated[
     list[str] | None, Option(help="The text; repeat it to join columns.", rich_help_panel=_COLUMNS)
 ]
-Pair = Annotated[str | None, Option(help="The second text of a pair.", rich_help_panel=_COLUMNS)]
-Label = Annotated[str | None, Option(help="The label.", rich_help_panel=_COLUMNS)]
+Pair = Annotated[
+    str | None, Option(help="The second text of a pair, or a question's context.", rich_help_panel=_COLUMNS)
+]
+Label = Annotated[
+    list[str] | None,
+    Option(
+        help="The label, score, spans, answer or right text; repeat it for columns of 0 and 1.",
+        rich_help_panel=_COLUMNS,
+    ),
+]
 Group = Annotated[
     str | None,
     Option(help="Rows that share this stay on one side of the dev split.", rich_help_panel=_COLUMNS),

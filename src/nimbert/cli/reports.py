@@ -11,12 +11,16 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from nimbert.api.loading import Info
     from nimbert.metrics.classification import Evaluation
+    from nimbert.metrics.scores import Scores
     from nimbert.runtime.model import ModelInfo
 
 _LABELS_SHOWN = 8
 
 
-def print_evaluation(scores: Evaluation, *, as_json: bool) -> None:
+def print_evaluation(scores: Scores, *, as_json: bool) -> None:
+    from nimbert.metrics.classification import Evaluation
+    from nimbert.metrics.scores import summary
+
     if as_json:
         print(json.dumps(scores.flat()))
         return
@@ -24,7 +28,15 @@ def print_evaluation(scores: Evaluation, *, as_json: bool) -> None:
         (label, f"{c.precision:.1%}", f"{c.recall:.1%}", f"{c.f1:.1%}", f"{c.rows:,}")
         for label, c in scores.classes.items()
     ]
-    _print_table(("Label", "Precision", "Recall", "F1", "Rows"), classes, names=1)
+    if classes:
+        _print_table(("Label", "Precision", "Recall", "F1", "Rows"), classes, names=1)
+    if isinstance(scores, Evaluation):
+        _print_classification(scores)
+    else:
+        print(f"On {scores.rows:,} rows: {summary(scores.overall())}")
+
+
+def _print_classification(scores: Evaluation) -> None:
     if scores.confusions:
         mistakes = [(c.label, c.predicted, f"{c.rows:,}") for c in scores.confusions]
         _print_table(("Label", "Taken for", "Rows"), mistakes, names=2)
@@ -39,6 +51,8 @@ def print_evaluation(scores: Evaluation, *, as_json: bool) -> None:
         f"Macro precision {scores.macro_precision:.2%}, recall {scores.macro_recall:.2%}, "
         f"F1 {scores.macro_f1:.2%}"
     )
+    if "relation_f1" in scores.headlines:
+        print(f"F1 over relations, as SemEval scores it: {scores.headline()['relation_f1']:.2%}")
 
 
 def print_info(info: Info, *, as_json: bool) -> None:

@@ -1,5 +1,6 @@
 """Users' tables in, examples out; results back into files."""
 
+from nimbert.data.annotations import annotated
 from nimbert.data.examples import Example, Examples, read_examples
 from nimbert.data.labels import match_labels, tidy_labels
 from nimbert.data.output import write_rows
@@ -12,6 +13,7 @@ __all__ = [
     "Example",
     "Examples",
     "Source",
+    "annotated",
     "match_labels",
     "read_examples",
     "report_shared",

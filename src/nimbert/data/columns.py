@@ -9,11 +9,13 @@ from nimbert.data.table import Columns, Table, Wanted, listed, log, quoted
 from nimbert.errors import NimbertError
 
 
-def choose_columns(table: Table, wanted: Wanted) -> Columns:
+def choose_columns(table: Table, wanted: Wanted, hints: Columns) -> Columns:
+    """`hints` are the columns that the task finds obvious."""
     asked = _as_asked(table, wanted)
-    taken = replace(asked, group=None).names()  # rows may well be grouped by one of their texts
+    known = _with_hints(asked, hints)
+    taken = replace(known, group=None).names()  # rows may well be grouped by one of their texts
     free = [Profile.of(table, name, wanted.labels) for name in table.columns if name not in taken]
-    chosen = _with_texts(asked, free, wanted)
+    chosen = _with_texts(known, free, wanted)
     if not chosen.text:
         raise _no_choice(table, "cannot tell which column holds the text: name it with --text")
     if wanted.pairs and chosen.pair is None:
@@ -25,10 +27,25 @@ def choose_columns(table: Table, wanted: Wanted) -> Columns:
             raise _no_choice(table, "cannot tell which column holds the labels: name it with --label")
         chosen = replace(chosen, label=label)
     if chosen != asked and not table.implicit:
-        parts = {"text": chosen.text, "pair": (chosen.pair,), "label": (chosen.label,)}
+        parts = {"text": chosen.text, "pair": (chosen.pair,), "label": chosen.flags or (chosen.label,)}
         said = (f"{part} from {' + '.join(map(_shown, found))}" for part, found in parts.items() if found[0])
         log.info("%s: %s", table.name, ", ".join(said))
     return chosen
+
+
+def _with_hints(asked: Columns, hints: Columns) -> Columns:
+    taken = replace(asked, group=None).names()
+
+    def free(*hinted: str | None) -> tuple[str, ...]:
+        return tuple(name for name in hinted if name is not None and name not in taken)
+
+    return replace(
+        asked,
+        text=asked.text or free(*hints.text),
+        pair=asked.pair or next(iter(free(hints.pair)), None),
+        label=asked.label or next(iter(free(hints.label)), None),
+        flags=asked.flags or free(*hints.flags),
+    )
 
 
 def _shown(name: str | None) -> str:
@@ -67,7 +84,7 @@ def _as_asked(table: Table, wanted: Wanted) -> Columns:
     pair, label, group = (
         None if name is None else find(name) for name in (asked.pair, asked.label, asked.group)
     )
-    found = Columns(tuple(map(find, asked.text)), pair, label, group)
+    found = Columns(tuple(map(find, asked.text)), pair, label, group, tuple(map(find, asked.flags)))
     if label is not None and label in (*found.text, pair):
         raise _no_choice(table, f"{_shown(label)} cannot be both a text and the label")
     return found
@@ -108,10 +125,8 @@ def _pair(free: list[Profile], wanted: Wanted) -> list[str]:
         return found
     if remembered.pair is None and not wanted.pairs and _recall(remembered.text, free):
         return []
-    by_key = {names.key(column.name): column.name for column in free}
-    for first, second in names.PAIRS:
-        if first in by_key and second in by_key:
-            return [by_key[first], by_key[second]]
+    if named := names.find_pair((column.name for column in free), names.PAIRS):
+        return list(named)
     prose = [column for column in free if column.is_prose]
     label_due = wanted.labelled and wanted.asked.label is None
     if wanted.pairs:
@@ -153,20 +168,31 @@ def _text_guesses(free: list[Profile]) -> Iterator[list[Profile]]:
 
 
 def _label_guesses(free: list[Profile], wanted: Wanted, *, few_rows: bool) -> Iterator[list[Profile]]:
+    scores = [column for column in free if column.is_score and not column.is_id]
+    if wanted.task == "regress":
+        free = [column for column in free if column.is_number or column.is_called(names.LABELS[0])]
     remembered = _by_header(wanted.remembered.label or "", [column.name for column in free])
     known = [column for column in free if column.holds_known_labels]
     recurring = [column for column in free if column.repeats and column.varies]
     for column in free:
-        if column.name == remembered and (not remembered.isdigit() or column in (known or recurring)):
+        if column.name == remembered and (
+            not remembered.isdigit() or column in (known or recurring + scores)
+        ):
             yield [column]
     for keys in names.LABELS:
         yield [column for column in known if column.is_called(keys)]
     yield [column for column in known if not column.is_id]
     for keys in names.LABELS:
         yield [column for column in free if column.is_called(keys)]
+    if wanted.task == "relate":
+        yield [column for column in free if column.is_called(names.RELATIONS)]
+    if wanted.task == "regress":
+        yield [column for column in free if column.mentions(names.SCORES)]
+        yield scores
     yield [column for column in recurring if any(map(column.mentions, names.LABELS))]
     yield [column for column in recurring if not column.is_id and not column.is_score]
-    if few_rows:
+    yield scores
+    if few_rows or wanted.task in ("regress", "multilabel"):
         yield [column for column in free if not column.is_id and column.example]
 
 

@@ -4,35 +4,45 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from nimbert.data.columns import choose_columns
+from nimbert.data import layouts, relations
 from nimbert.data.names import fold_label
 from nimbert.data.sources import Source, open_table
 from nimbert.data.table import Columns, Table, Wanted, cell_text, counted, is_blank, log, quoted, row_error
 from nimbert.errors import NimbertError
 
 _UNSET = Columns()
+NO_LABEL = "the label is missing: add one or remove the row"
+_STRUCTURED = ("multilabel", "tag", "answer")  # their labels may be several values, or none
 
 
 class Example(NamedTuple):
     text: str
     pair: str | None
-    label: str | None
+    label: Any
+    """Its cell, until `annotated` has read that for the task."""
     group: str | None
     cells: dict[str, Any]
     """Every input column, for predictions to carry through."""
     row: int
     """The row or line number by which a user would find it."""
 
+    @property
+    def input(self) -> str | tuple[str, str]:
+        return self.text if self.pair is None else (self.text, self.pair)
+
 
 class Examples:
     """A table's rows in order, read as they are needed. It can be iterated once."""
 
-    def __init__(self, table: Table, columns: Columns, *, labelled: bool) -> None:
-        self.name = table.name
+    def __init__(self, table: Table, task: str, columns: Columns, wanted: Wanted) -> None:
+        self.name, self.implicit = table.name, table.implicit
+        self.task, self.known_labels = task, wanted.labels
         self.columns = columns
         self.headers = table.columns
         self._records = table.records
-        self._labelled = labelled
+        self._labelled = wanted.labelled
+        self.presumed = wanted.task is None and task == "classify"  # its labels may yet prove to be lists
+        self._entities = relations.entity_columns(table) if task == "relate" and table.columns else ()
 
     def __iter__(self) -> Iterator[Example]:
         with _file_errors():
@@ -48,23 +58,34 @@ class Examples:
 
     def _all(self) -> Iterator[Example]:
         columns, read = self.columns, self._read
+        label_column, as_it_is = columns.label if self._labelled else None, self.task in _STRUCTURED
         for row, cells in self._records:
             if len(columns.text) == 1:
                 text = read(cells, columns.text[0], row)
             else:
                 text = "\n".join(part for name in columns.text if (part := read(cells, name, row)).strip())
             pair = None if columns.pair is None else read(cells, columns.pair, row)
-            label = None if columns.label is None else read(cells, columns.label, row)
+            if self._entities:
+                text = self._marked(text, cells, row)
+            label = label_column and (cells.get(label_column) if as_it_is else read(cells, label_column, row))
             group = None if columns.group is None else cell_text(cells.get(columns.group)).strip() or None
             yield Example(text, pair, label, group, cells, row)
 
     def _with_labels(self) -> Iterator[Example]:
+        needed = self.columns.label is not None and self.task not in _STRUCTURED and not self.presumed
         for example in self._all():
-            if not example.label or example.label.isspace():
+            if not needed or not example.label or example.label.isspace():
                 if is_blank(example.cells.values()):
                     continue
-                raise row_error(self.name, example.row, "the label is missing: add one or remove the row")
+                if needed:
+                    raise row_error(self.name, example.row, NO_LABEL)
             yield example
+
+    def _marked(self, text: str, cells: dict[str, Any], row: int) -> str:
+        try:
+            return relations.with_marks(text, [cells.get(column) for column in self._entities])
+        except ValueError as error:
+            raise row_error(self.name, row, str(error)) from error
 
     def _read(self, cells: dict[str, Any], column: str, row: int) -> str:
         value = cells.get(column)
@@ -86,6 +107,7 @@ def read_examples(
     pairs: bool | None = None,
     known_labels: Sequence[str] = (),
     sheet: str | None = None,
+    task: str | None = "classify",
 ) -> Examples:
     """Open `source` and settle its columns.
 
@@ -97,16 +119,17 @@ def read_examples(
         pairs: Whether the model takes pairs of texts; None leaves it to the table.
         known_labels: The model's labels, which help to find the header and the label column.
         sheet: A spreadsheet's sheet, by name or by number from 1.
+        task: What the rows are for; None leaves it to the table.
     """
     labels = frozenset(map(fold_label, known_labels))
-    wanted = Wanted(asked, remembered or _UNSET, labelled, pairs, labels, sheet)
+    wanted = Wanted(asked, remembered or _UNSET, labelled, pairs, labels, sheet, task)
     with _file_errors():
-        table = open_table(source, wanted)
+        table = layouts.flattened(open_table(source, wanted), wanted)
     if table.columns:
-        return Examples(table, choose_columns(table, wanted), labelled=labelled)
+        return Examples(table, *layouts.settle(table, wanted), wanted)
     if labelled or table.sample:
         raise NimbertError(f"{table.name} has no rows")
-    return Examples(table, Columns(("text",)), labelled=False)
+    return Examples(table, task or "classify", Columns(("text",)), wanted)
 
 
 @contextmanager

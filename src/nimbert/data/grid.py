@@ -81,7 +81,8 @@ def known_headers(cells: Iterable[str], wanted: Wanted) -> int:
     named = {
         names.key(name) for name in wanted.asked.names() + wanted.remembered.names() if not name.isdigit()
     }
-    keys = (names.key(cell) for cell in islice(cells, MAX_COLUMNS) if 0 < len(cell) < 300)
+    keys = [names.key(cell) for cell in islice(cells, MAX_COLUMNS) if 0 < len(cell) < 300]
+    named.update(names.find_pair(keys, names.HEADER_PAIRS) or ())
     return sum(key in names.HEADERS or key in named for key in keys)
 
 

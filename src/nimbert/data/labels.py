@@ -1,7 +1,7 @@
 """From labels as people typed them to class numbers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from nimbert.data.examples import Example
 from nimbert.data.names import NUMBER, are_scores, fold_label
@@ -12,13 +12,24 @@ from nimbert.errors import NimbertError
 
 def tidy_labels(examples: Sequence[Example], name: str) -> tuple[list[str], list[int]]:
     """The sorted class names, and each example's index among them."""
-    counts = Counter(example.label or "" for example in examples)
-    spellings: dict[str, list[str]] = defaultdict(list)
-    for spelling, _ in counts.most_common():
-        spellings[fold_label(spelling)].append(spelling)
-    _check_classes(list(spellings), len(examples), name)
+    _check_classes(
+        list(dict.fromkeys(fold_label(example.label) for example in examples)), len(examples), name
+    )
     if not any(example.text.strip() for example in examples):
         raise NimbertError(f"{name}: every text is empty: name another column with --text")
+    labels = label_names((example.label for example in examples), name)
+    targets = match_labels(examples, labels, name)
+    if lone := [quoted(labels[target]) for target, size in Counter(targets).items() if size == 1]:
+        log.warning("%s: only one row has the label %s", name, listed(lone, 5))
+    _report_conflicts(examples, targets, name)
+    return labels, targets
+
+
+def label_names(typed: Iterable[str], name: str) -> list[str]:
+    """Sorted, and each in its commonest spelling."""
+    spellings: dict[str, list[str]] = defaultdict(list)
+    for spelling, _ in Counter(typed).most_common():
+        spellings[fold_label(spelling)].append(spelling)
     labels, merged = [], []
     for folded, found in spellings.items():
         label = folded if len(found) > 1 and NUMBER.fullmatch(folded) else found[0].strip()
@@ -27,33 +38,34 @@ def tidy_labels(examples: Sequence[Example], name: str) -> tuple[list[str], list
             merged += [f"{quoted(other)} as {quoted(label)}" for other in found if other != label]
     if merged:
         log.info("%s: read the label %s", name, listed(merged))
-    labels.sort(key=_order)
-    targets = match_labels(examples, labels, name)
-    if lone := [quoted(labels[target]) for target, size in Counter(targets).items() if size == 1]:
-        log.warning("%s: only one row has the label %s", name, listed(lone, 5))
-    _report_conflicts(examples, targets, name)
-    return labels, targets
+    return sorted(labels, key=_order)
+
+
+class LabelIndex:
+    """Finds a label among a model's by name, and never by position."""
+
+    def __init__(self, labels: Sequence[str], name: str) -> None:
+        self._labels, self._name = labels, name
+        self._indexes = {label: index for index, label in enumerate(labels)}
+        self._alike: dict[str, list[int]] = defaultdict(list)
+        for index, label in enumerate(labels):
+            self._alike[fold_label(label)].append(index)
+
+    def __call__(self, label: str, row: int) -> int:
+        if label not in self._indexes:
+            matches = self._alike[fold_label(label)]
+            if len(matches) != 1:
+                known = listed([quoted(label) for label in self._labels])
+                raise row_error(
+                    self._name, row, f"the label {quoted(label)} is not one of the model's: {known}"
+                )
+            self._indexes[label] = matches[0]
+        return self._indexes[label]
 
 
 def match_labels(examples: Sequence[Example], labels: Sequence[str], name: str) -> list[int]:
-    """Each example's index in `labels`, by name and never by position."""
-    indexes = {label: index for index, label in enumerate(labels)}
-    alike: dict[str, list[int]] = defaultdict(list)
-    for index, label in enumerate(labels):
-        alike[fold_label(label)].append(index)
-    targets = []
-    for example in examples:
-        label = example.label or ""
-        if label not in indexes:
-            matches = alike[fold_label(label)]
-            if len(matches) != 1:
-                known = listed([quoted(label) for label in labels])
-                raise row_error(
-                    name, example.row, f"the label {quoted(label)} is not one of the model's: {known}"
-                )
-            indexes[label] = matches[0]
-        targets.append(indexes[label])
-    return targets
+    index = LabelIndex(labels, name)
+    return [index(example.label, example.row) for example in examples]
 
 
 def _check_classes(classes: list[str], rows: int, name: str) -> None:
@@ -66,7 +78,8 @@ def _check_classes(classes: list[str], rows: int, name: str) -> None:
         )
     if are_scores(classes):
         raise NimbertError(
-            f"{name}: the labels are scores, not classes ({some}): name another column with --label"
+            f"{name}: the labels are scores, not classes ({some}): name another column with --label, "
+            "or pass --task regress"
         )
     if rows >= 20 and len(classes) > 0.9 * rows:
         raise NimbertError(

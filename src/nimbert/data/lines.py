@@ -21,9 +21,9 @@ def lines_table(file: TextFile, head: list[str], wanted: Wanted) -> Table:
     rows = without_blank_tail((number, (line.rstrip("\r\n"),)) for number, line in enumerate(file.lines(), 1))
     if is_fasttext(head) or _starts_with_labels(head, wanted):
         return Table(
-            file.name, (_labelled(file.name, number, line) for number, (line,) in rows), implicit=True
+            file.name, (_labelled(file.name, number, line, wanted) for number, (line,) in rows), implicit=True
         )
-    if wanted.labelled:
+    if wanted.labelled and wanted.task != "correct":  # which can learn from clean text
         raise NimbertError(
             f"{file.name} has no labels: it should be a table, or lines that each start with a label "
             "(if they do, pass --label 1)"
@@ -33,6 +33,8 @@ def lines_table(file: TextFile, head: list[str], wanted: Wanted) -> Table:
 
 
 def _starts_with_labels(head: list[str], wanted: Wanted) -> bool:
+    if wanted.task not in (None, "classify", "multilabel", "regress"):
+        return False
     firsts = [fold_label(_cut(line)[0]) for line in head if line.strip()]
     known = sum(first in wanted.labels for first in firsts)
     if not wanted.labelled:
@@ -53,8 +55,12 @@ def _cut(line: str) -> tuple[str, str]:
     return match[1], match[2]
 
 
-def _labelled(name: str, number: int, line: str) -> Record:
+def _labelled(name: str, number: int, line: str, wanted: Wanted) -> Record:
     label, text = _cut(line)
-    if text.startswith(_FASTTEXT):
-        raise row_error(name, number, "several labels on one line, where each text needs exactly one")
-    return number, {"label": label, "text": text}
+    labels = [label]
+    while text.startswith(_FASTTEXT):
+        if not wanted.may_be("multilabel"):
+            raise row_error(name, number, "several labels on one line, where each text needs exactly one")
+        label, text = _cut(text)
+        labels.append(label)
+    return number, {"label": labels if len(labels) > 1 else label, "text": text}

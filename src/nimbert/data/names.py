@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from itertools import product
 
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(?:\.0+|,0)?(?:e\+00)?")
@@ -43,6 +44,50 @@ PAIRS = (
 IDS = _set("id idx index uid uuid 编号 序号")
 HEADERS = HEADINGS.union(IDS, *TEXTS, *LABELS, *PAIRS)
 
+SCORES = _set("score similarity relatedness rating value 分数 得分 评分 相似度")
+SPANS = _set("entities spans label labels ner annotations 实体 标签")
+TOKENS = _set("tokens token words word form")
+TAGS = ("nertags", "tags", "tag", "labels", "label", "ner", "postags", "upos", "pos")
+QUESTIONS = _set("question query 问题")
+CONTEXTS = (
+    _set("context passage paragraph 上下文 段落 篇章"),
+    _set("document article text content 文章 文本"),
+)
+ANSWERS = _set("answers answer answertext 答案")
+ANSWER_STARTS = _set("answerstart start")
+RELATIONS = _set("relation rel predicate 关系")
+ENTITY_PAIRS = (
+    *(("e1", "e2"), ("entity1", "entity2"), ("head", "tail"), ("h", "t"), ("subject", "object")),
+    *(("实体1", "实体2"), ("头实体", "尾实体")),
+)
+SPELLING_PAIRS = tuple(
+    product(
+        (
+            "wrong",
+            "error",
+            "incorrect",
+            "originaltext",
+            "source",
+            "src",
+            "text",
+            "错误",
+            "错句",
+            "原文",
+            "原句",
+        ),
+        ("right", "correct", "corrected", "correcttext", "target", "tgt", "正确", "正句", "纠正"),
+    )
+)
+POSITIVE_PAIRS = (
+    *(("anchor", "positive"), ("query", "positive"), ("query", "document"), ("query", "passage")),
+    *(("query", "answer"), ("question", "answer"), ("问题", "答案")),
+)
+# These words are labels as often as headers, so they count only together.
+HEADER_PAIRS = (*ENTITY_PAIRS, *SPELLING_PAIRS, *POSITIVE_PAIRS, *product(QUESTIONS, CONTEXTS[0]))
+FLAGS = dict.fromkeys(("1", "true", "yes", "y", "x", "是"), True) | dict.fromkeys(
+    ("0", "false", "no", "n", "", "否"), False
+)
+
 
 def fold(text: str) -> str:
     """Without the differences that nobody means: letter case, spacing and full-width forms."""
@@ -70,3 +115,8 @@ def words(header: str) -> list[str]:
 def key(header: str) -> str:
     """A header as the sets above spell it. A sentence such as `Question?` matches none of them."""
     return re.sub(r"[\s_#:-]", "", fold(header))
+
+
+def find_pair(headers: Iterable[str], pairs: Iterable[tuple[str, str]]) -> tuple[str, str] | None:
+    by_key = {key(header): header for header in headers}
+    return next(((by_key[a], by_key[b]) for a, b in pairs if a in by_key and b in by_key), None)

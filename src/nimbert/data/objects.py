@@ -15,6 +15,9 @@ def object_table(source: Any) -> Table:
     if hasattr(source, "features") and hasattr(source, "with_format"):
         return items_table("the Dataset", enumerate(_dataset_rows(source), 1))
     if isinstance(source, Mapping):
+        articles = source.get("data")
+        if isinstance(articles, list) and articles and isinstance(articles[0], Mapping):  # as in SQuAD
+            return items_table("the data", enumerate(articles, 1))
         return columns_table("the data", source)
     if isinstance(source, bytes) or not isinstance(source, Iterable):
         raise NimbertError(f"cannot read rows from {type(source).__name__}: pass a path, a table or a list")
@@ -86,7 +89,13 @@ def _frame_rows(frame: Any) -> Iterator[dict[str, Any]]:
 def _dataset_rows(dataset: Any) -> Iterator[dict[str, Any]]:
     features = dataset.features or {}
     classes = {header: feature.names for header, feature in features.items() if hasattr(feature, "int2str")}
+    inner = {header: getattr(feature, "feature", None) for header, feature in features.items()}
+    lists = {
+        header: feature.names for header, feature in inner.items() if feature and hasattr(feature, "int2str")
+    }
     for row in dataset.with_format(None):
+        for header, labels in lists.items():
+            row[header] = row[header] and [labels[number] for number in row[header]]
         for header, labels in classes.items():
             # Test splits mark their withheld labels with -1.
             row[header] = labels[row[header]] if row[header] is not None and row[header] >= 0 else None

@@ -6,7 +6,7 @@ from itertools import dropwhile, islice
 from pathlib import Path
 from typing import IO, Any
 
-from nimbert.data import sheets
+from nimbert.data import conll, relations, sheets
 from nimbert.data.files import TextFile, open_bytes, peek
 from nimbert.data.folders import folder_table
 from nimbert.data.jsonfiles import is_json, json_table
@@ -48,6 +48,10 @@ def _text_table(file: TextFile, suffix: str, wanted: Wanted) -> Table:
     head = list(islice(dropwhile(str.isspace, file.lines()), SAMPLE_ROWS))
     if not head:
         return Table(file.name, ())
+    if wanted.may_be("tag") and conll.is_conll(head, wanted):
+        return conll.conll_table(file, head, wanted)
+    if wanted.may_be("relate") and relations.is_semeval(head):
+        return relations.semeval_table(file)
     separator = (
         None if is_fasttext(head) else find_separator(head, wanted, declared=suffix in (".csv", ".tsv"))
     )

@@ -10,15 +10,20 @@ from nimbert.data.table import counted, log
 
 
 def split_dev(
-    examples: Sequence[Example], targets: Sequence[int], *, dev_rows: int, seed: int
+    examples: Sequence[Example],
+    targets: Sequence[int],
+    *,
+    dev_rows: int,
+    seed: int,
+    ties: Sequence[Hashable] = (),
 ) -> tuple[list[int], list[int]]:
     """Indexes for train and for dev, about `dev_rows` of them in dev.
 
-    Copies of a text, and rows that share a group, stay on one side. Every class keeps a row in train,
-    so dev may be smaller than asked, or empty.
+    Copies of a text, and rows that share a group or one of `ties`, stay on one side. Every class keeps
+    a row in train, so dev may be smaller than asked, or empty.
     """
     rng = random.Random(seed)
-    clusters = _clusters(examples)
+    clusters = _clusters(examples, ties or [None] * len(examples))
     rng.shuffle(clusters)
     in_train = Counter(targets)
     room = _shares(in_train, dev_rows, rng)
@@ -69,7 +74,7 @@ def _shares(sizes: Counter[int], dev_rows: int, rng: random.Random) -> Counter[i
     return shares
 
 
-def _clusters(examples: Sequence[Example]) -> list[list[int]]:
+def _clusters(examples: Sequence[Example], ties: Sequence[Hashable]) -> list[list[int]]:
     """The sets of rows that copies and groups tie together, by union-find."""
     parents = list(range(len(examples)))
 
@@ -81,7 +86,7 @@ def _clusters(examples: Sequence[Example]) -> list[list[int]]:
 
     firsts: dict[Hashable, int] = {}
     for index, example in enumerate(examples):
-        for tie in (fingerprint(example), example.group):
+        for tie in (fingerprint(example), example.group, ties[index]):
             if tie is not None:
                 parents[root(index)] = root(firsts.setdefault(tie, index))
     clusters = defaultdict(list)

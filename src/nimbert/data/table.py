@@ -28,9 +28,14 @@ class Columns:
     label: str | None = None
     group: str | None = None
     """Rows that share it stay on one side of a dev split."""
+    flags: tuple[str, ...] = ()
+    """In place of a label: a column of 0 and 1 for each."""
+    conll: bool = False
+    """The label names a column of a file that has a token on each line."""
 
     def names(self) -> list[str]:
-        return [name for name in (*self.text, self.pair, self.label, self.group) if name is not None]
+        parts = (*self.text, self.pair, self.label, self.group, *self.flags)
+        return [name for name in parts if name is not None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,16 +49,29 @@ class Wanted:
     labels: frozenset[str]
     """The model's labels, folded."""
     sheet: str | None
+    task: str | None
+    """None leaves it to the table."""
+
+    def may_be(self, task: str) -> bool:
+        return self.task in (None, task)
 
 
 class Table:
     """A stream of records whose first few can be looked at beforehand."""
 
-    def __init__(self, name: str, records: Iterable[Record], *, implicit: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        records: Iterable[Record],
+        *,
+        implicit: bool = False,
+        layout: tuple[str, Columns] | None = None,
+    ) -> None:
         stream = iter(records)
         first = list(islice(stream, SAMPLE_ROWS))
         self.name = name
-        self.implicit = implicit  # the format itself says which column is which
+        self.implicit = implicit or layout is not None  # the format itself says which column is which
+        self.layout = layout  # the task and its columns, where the format allows no others
         self.sample = [cells for _, cells in first]
         self.columns = list(dict.fromkeys(chain.from_iterable(self.sample)))
         check_width(name, len(self.columns))

@@ -1,12 +1,16 @@
 """Cells of any type, as JSON and as the flat columns of a sheet."""
 
+import ast
 import base64
 import json
 import math
+import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import date, time
 from typing import Any
 
+_UNPARSED = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
@@ -15,6 +19,17 @@ def to_json(value: Any) -> str:
         return _encode(value)
     except (TypeError, ValueError):  # seldom, so most rows are spared the walk
         return _encode(_jsonable(value))
+
+
+def structured(cell: Any) -> Any:
+    """A list or a dict that a sheet holds as JSON's or Python's text. Other cells stay as they are."""
+    if hasattr(cell, "tolist"):
+        return cell.tolist()
+    if isinstance(cell, str) and (text := cell.strip()) and text[0] + text[-1] in ("[]", "{}"):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(*_UNPARSED), warnings.catch_warnings(action="ignore"):
+                return parse(text)
+    return cell
 
 
 def flat_cells(row: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -4,18 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import ClassVar
 
 from nimbert.metrics.coverage import Coverage
+from nimbert.metrics.scores import ClassScores, Scores
 
 _CONFUSIONS_SHOWN = 10
-
-
-@dataclass(frozen=True, slots=True)
-class ClassScores:
-    precision: float
-    recall: float
-    f1: float
-    rows: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,49 +19,30 @@ class Confusion:
     rows: int
 
 
-@dataclass(frozen=True, slots=True)
-class Evaluation:
-    rows: int
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Scores):
+    headlines: ClassVar = ("accuracy", "macro_f1")
     accuracy: float
     macro_precision: float
     macro_recall: float
     macro_f1: float
     majority_baseline: float  # the accuracy of always giving these rows' commonest label
-    classes: dict[str, ClassScores]
     confusions: list[Confusion]  # the commonest
     coverage: list[Coverage] = field(default_factory=list)  # precision, from the surest rows to all
     sure: Coverage | None = None  # at the model's threshold, if it has one
 
-    def flat(self) -> dict[str, float]:
-        """Every score at one level, those of a class as in "f1/spam"."""
-        overall = ("rows", "accuracy", "macro_precision", "macro_recall", "macro_f1", "majority_baseline")
+    def overall(self) -> dict[str, float]:
         sure = (
             {"sure_coverage": self.sure.coverage, "sure_precision": self.sure.precision} if self.sure else {}
         )
-        return (
-            {name: getattr(self, name) for name in overall}
-            | sure
-            | {
-                f"{name}/{label}": getattr(scores, name)
-                for label, scores in self.classes.items()
-                for name in ("precision", "recall", "f1")
-            }
-        )
+        return super().overall() | sure
 
 
 def evaluate_labels(truth: Sequence[int], predicted: Sequence[int], labels: Sequence[str]) -> Evaluation:
     """Averages are over the classes that occur on either side, as in scikit-learn."""
     pairs = Counter(zip(truth, predicted, strict=True))
     actual, given = Counter(truth), Counter(predicted)
-    classes = {
-        labels[c]: ClassScores(
-            precision=pairs[c, c] / max(given[c], 1),
-            recall=pairs[c, c] / max(actual[c], 1),
-            f1=2 * pairs[c, c] / (given[c] + actual[c]),
-            rows=actual[c],
-        )
-        for c in sorted(actual | given)
-    }
+    classes = {labels[c]: ClassScores.of(pairs[c, c], given[c], actual[c]) for c in sorted(actual | given)}
     mistakes = [Confusion(labels[a], labels[b], rows) for (a, b), rows in pairs.most_common() if a != b]
     return Evaluation(
         rows=len(truth),

@@ -11,34 +11,41 @@ from nimbert.backends.cpu.packing import Packer
 from nimbert.backends.cpu.program import Program
 from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import Checkpoint
-from nimbert.models.blocks import Shapes
 from nimbert.models.encoder import encode, encoder_shapes
 from nimbert.runtime.calibrate import Calibrator
 from nimbert.runtime.calibration import ARITHMETIC_VERSION, Calibration, Precision
 from nimbert.runtime.pipeline import Pipeline
 from nimbert.runtime.samples import builtin_texts
+from nimbert.tasks.embed import Embed
 from nimbert.tasks.task import Task
 from nimbert.text.batch import Batch
+from nimbert.text.reading import Reading
 from nimbert.text.tokenizer import Text
 
 log = logging.getLogger("nimbert")
 
 
 class Engine:
-    def __init__(
-        self, checkpoint: Checkpoint, head_shapes: Shapes, precision: Precision, threads: int
-    ) -> None:
+    def __init__(self, checkpoint: Checkpoint, precision: Precision, threads: int) -> None:
         self.checkpoint, self.threads, self.isa = checkpoint, threads, isa.chosen()
         self.precision = "fp32" if precision == "auto" and not self.isa.int8_is_faster else precision
-        self.weights = checkpoint.weights(encoder_shapes(checkpoint.config) | head_shapes)
+        self.weights = checkpoint.weights(encoder_shapes(checkpoint.config))
+        self._heads: set[Task] = set()
         self._packer = Packer(self.weights, checkpoint.digest, self.isa, checkpoint.files.check)
         self._pipelines: dict[Task, Pipeline] = {}
         self._tapped: dict[Collection[str], Program] = {}
+
+    def load_head(self, task: Task) -> None:
+        if task not in self._heads:
+            self.weights.update(self.checkpoint.weights(task.head_shapes(self.checkpoint.config)))
+            self.weights.update(task.borrowed_weights(self.checkpoint))
+            self._heads.add(task)
 
     def pipeline(self, task: Task) -> Pipeline:
         self.checkpoint.files.check()
         # Threads that race here build equal pipelines, and one is kept.
         if task not in self._pipelines:
+            self.load_head(task)
             int8 = {} if self.precision == "fp32" else self.calibration(task).int8_sites(self.precision)
             self._pipelines[task] = Pipeline(task, self.checkpoint.config, self._packer, int8)
             self.checkpoint.files.release_pages()
@@ -54,7 +61,8 @@ class Engine:
 
         def on_builtin_texts() -> bytes:
             log.info("First use of this model: calibrating int8 and checking it against fp32")
-            return json.dumps(self.calibrate(task, *builtin_texts(), source="built-in").to_json()).encode()
+            sample, held_out = map(task.probes, builtin_texts())
+            return json.dumps(self.calibrate(task, sample, held_out, "built-in").to_json()).encode()
 
         key = (
             "calibration",
@@ -71,7 +79,7 @@ class Engine:
     def scope(self, task: Task) -> dict[str, object]:
         """What a saved check speaks for."""
         return {
-            "task": task.name,
+            "task": repr(task) if isinstance(task, Embed) else task.name,  # each pooling is checked apart
             "weights": self.checkpoint.digest,
             "arithmetic": ARITHMETIC_VERSION,
             "integer_attention": self.isa.integer_attention,
@@ -80,9 +88,10 @@ class Engine:
     def calibrate(
         self, task: Task, sample: Sequence[Text], held_out: Sequence[Text], source: str
     ) -> Calibration:
-        tokenizer, limit = self.checkpoint.tokenizer, self.checkpoint.max_tokens
+        self.load_head(task)
+        reading = Reading(self.checkpoint.tokenizer, self.checkpoint.max_tokens, "truncate")
         calibrator = Calibrator(task, self.checkpoint.config, self._packer, self.threads)
-        seen, unseen = (tokenizer.encode(texts, limit, "truncate") for texts in (sample, held_out))
+        seen, unseen = (task.encode(reading, texts) for texts in (sample, held_out))
         return calibrator.calibrate(seen, unseen, source)
 
     def tapped(self, windows: Batch, taps: tuple[str, ...]) -> dict[str, Floats]:

@@ -14,13 +14,16 @@ from nimbert.text.batch import Encoded
 
 class Gpu:
     def __init__(self, config: EncoderConfig, weights: Weights, *, bf16: bool, device: str = "cuda") -> None:
-        self._config, self._bf16 = config, bf16
-        self._weights = {name: torch.tensor(weight, device=device) for name, weight in weights.items()}
+        self._config, self._bf16, self._device, self._sources = config, bf16, device, weights
+        self._weights: dict[str, torch.Tensor] = {}
 
     def outputs(self, task: Task, slabs: Iterable[Encoded]) -> Iterator[Floats]:
         """The head's outputs for each slab."""
+        for name in self._sources.keys() - self._weights.keys():  # a task may have brought its head since
+            self._weights[name] = torch.tensor(self._sources[name], device=self._device)
         network = Network(task, self._config, self._weights, bf16=self._bf16)
         for slab in slabs:
             with torch.no_grad():
                 outputs = network.head(network.features(slab.windows), slab)
-            yield outputs.cpu().numpy().astype(np.float32, copy=False)
+            values = outputs.cpu().numpy().astype(np.float32, copy=False)
+            yield task.condense(values, slab.read("tokens")) if task.per_token else values

@@ -1,15 +1,23 @@
 """Checking the texts that a model is given, and cutting a stream of them into slabs."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeGuard
 
 from nimbert.errors import NimbertError
 from nimbert.text.tokenizer import Text
 
+Input = Text | Mapping[str, str]  # the last has a question and a context
 MOST_CHARACTERS = 10_000_000  # in one text: several thousand pages
 _SLAB_TEXTS, _SLAB_CHARACTERS = 1024, 200_000  # for each thread
 
 
-def slabs(texts: Iterable[Text], *, pairs: bool | None, threads: int = 1) -> Iterator[list[Text]]:
+def slabs(
+    texts: Iterable[Input],
+    *,
+    pairs: bool | None,
+    threads: float = 1,
+    problem: Callable[[Text], str | None] | None = None,
+) -> Iterator[list[Text]]:
     """Runs of texts that are large enough to keep every thread busy, and small enough for flat memory.
 
     `pairs` says whether the model reads pairs, where that is known.
@@ -22,7 +30,10 @@ def slabs(texts: Iterable[Text], *, pairs: bool | None, threads: int = 1) -> Ite
         raise NimbertError(f"expected texts, not {texts!r:.60}")
     slab: list[Text] = []
     characters = 0
-    for index, text in enumerate(texts):
+    for index, item in enumerate(texts):
+        text: Any = (
+            (item["question"], item["context"]) if type(item) is not str and is_question(item) else item
+        )
         if isinstance(text, str):
             size = len(text)
         elif (
@@ -32,15 +43,21 @@ def slabs(texts: Iterable[Text], *, pairs: bool | None, threads: int = 1) -> Ite
         else:
             raise NimbertError(f"item {index} is not a string or a pair of strings: {text!r:.60}")
         if pairs is not None and pairs == isinstance(text, str):
-            raise NimbertError(
-                f"item {index}: this model was trained on {'pairs of' if pairs else 'single'} texts"
-            )
+            raise NimbertError(f"item {index}: this model takes {'pairs of' if pairs else 'single'} texts")
         if size > MOST_CHARACTERS:
             raise NimbertError(f"item {index} has {size:,} characters; the limit is {MOST_CHARACTERS:,}")
+        if problem and (found := problem(text)):
+            raise NimbertError(f"item {index}: {found}")
         slab.append(text)
         characters += size
-        if len(slab) == _SLAB_TEXTS * threads or characters >= _SLAB_CHARACTERS * threads:
+        if len(slab) >= _SLAB_TEXTS * threads or characters >= _SLAB_CHARACTERS * threads:
             yield slab
             slab, characters = [], 0
     if slab:
         yield slab
+
+
+def is_question(item: object) -> TypeGuard[Mapping[str, str]]:
+    return isinstance(item, Mapping) and all(
+        isinstance(item.get(key), str) for key in ("question", "context")
+    )

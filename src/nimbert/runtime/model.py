@@ -1,10 +1,11 @@
 """The model that users hold."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import tee
+from functools import cached_property, partial
+from itertools import count, tee
+from math import prod
 from typing import TYPE_CHECKING, Any, Literal, get_args, overload
 
 import numpy as np
@@ -12,16 +13,24 @@ import numpy as np
 from nimbert.backends.cpu.threads import available, thread_count
 from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import read_checkpoint
-from nimbert.errors import NimbertError, check_choice, require
-from nimbert.models.encoder import attention_taps, hidden_state_taps
+from nimbert.errors import NimbertError, check_choice, require, whole_number
+from nimbert.models.encoder import attention_taps, encoder_shapes, hidden_state_taps
+from nimbert.runtime.batches import Run, in_parts
 from nimbert.runtime.calibration import Check, Precision
 from nimbert.runtime.devices import Device, choose_device
 from nimbert.runtime.engine import Engine
-from nimbert.runtime.inputs import slabs
-from nimbert.tasks.classify import Classify, Label
+from nimbert.runtime.inputs import Input, is_question, slabs
+from nimbert.tasks.answer import Extract
+from nimbert.tasks.catalogue import own_task, task_of
+from nimbert.tasks.classify import Classify
 from nimbert.tasks.embed import Embed, Pooling
-from nimbert.tasks.task import Task
+from nimbert.tasks.fill import MOST_CANDIDATES, Fill
+from nimbert.tasks.multilabel import Multilabel
+from nimbert.tasks.shared import Pooled
+from nimbert.tasks.task import Detail, Outputs, Task
+from nimbert.tasks.zero_shot import zero_shot
 from nimbert.text.batch import Encoded
+from nimbert.text.reading import Reading
 from nimbert.text.tokenizer import Text
 from nimbert.text.windows import Long, describe_long
 
@@ -37,6 +46,13 @@ class Inspection:
     tokens: list[str]
     hidden_states: Floats  # (layers + 1, tokens, width), the embeddings first
     attention: Floats  # (layers, heads, queries, keys)
+
+
+@dataclass(frozen=True, slots=True)
+class Ranked:
+    index: int  # among the documents given
+    score: float
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,16 +74,29 @@ class Model:
     """Made by `nimbert.load`. It may be shared between threads, forked and pickled."""
 
     def __init__(
-        self, name: str, *, precision: Precision = "auto", threads: int | None = None, device: Device = "auto"
+        self,
+        name: str,
+        *,
+        task: str | None = None,
+        precision: Precision = "auto",
+        threads: int | None = None,
+        device: Device = "auto",
     ) -> None:
         check_choice("precision", precision, get_args(Precision))
-        self._options: dict[str, Any] = {"precision": precision, "threads": threads, "device": device}
+        self._options: dict[str, Any] = {
+            "task": task,
+            "precision": precision,
+            "threads": threads,
+            "device": device,
+        }
         self.device = choose_device(device, precision)
         self.checkpoint = checkpoint = read_checkpoint(name)
-        self._classify = Classify.of(checkpoint)
-        head = self._classify.head_shapes(checkpoint.config) if self._classify else {}
-        self._engine = Engine(checkpoint, head, precision, thread_count(threads))
+        self.task = task or own_task(checkpoint)
+        self._engine = Engine(checkpoint, precision, thread_count(threads))
         self._tokenizer_threads = self._engine.threads if self._engine.threads < available() else None
+        self._tasks: dict[str, Task] = {}
+        if self.task != Embed.name:
+            self._engine.load_head(self.task_for())
 
     def __repr__(self) -> str:
         return f"<nimbert.Model {self.checkpoint.name}>"
@@ -77,7 +106,8 @@ class Model:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return self._classifier().labels
+        """The names of the head's outputs."""
+        return () if self.task == Embed.name else self.task_for().classes
 
     @property
     def reads_pairs(self) -> bool | None:
@@ -89,30 +119,102 @@ class Model:
         """The threshold that `min_precision` saved."""
         return self.checkpoint.settings.get("unsure", {}).get("below")  # type: ignore[no-any-return]
 
-    @overload
-    def predict(self, texts: str, *, all_scores: bool = ..., long: Long | None = ...) -> Label: ...  # type: ignore[overload-overlap]
-    @overload
     def predict(
-        self, texts: Iterable[Text], *, all_scores: bool = ..., long: Long | None = ...
-    ) -> list[Label]: ...
-    def predict(
-        self, texts: str | Iterable[Text], *, all_scores: bool = False, long: Long | None = None
-    ) -> Label | list[Label]:
-        """A label for each text or pair, or for the one string given."""
-        labels = list(
+        self,
+        texts: Input | Iterable[Input],
+        *,
+        task: str | None = None,
+        labels: Sequence[str] | None = None,
+        template: str | None = None,
+        all_scores: bool = False,
+        top_k: int | None = None,
+        long: Long | None = None,
+    ) -> Any:
+        """A list with a result for each text or pair, or the result for the one string or question given.
+
+        With `labels`, an inference model chooses among those.
+        """
+        single = isinstance(texts, str) or is_question(texts)
+        many: Any = [texts] if single else texts
+        results = list(
             self.predict_stream(
-                [texts] if isinstance(texts, str) else texts, all_scores=all_scores, long=long
+                many,
+                task=task,
+                labels=labels,
+                template=template,
+                all_scores=all_scores,
+                top_k=top_k,
+                long=long,
             )
         )
-        return labels[0] if isinstance(texts, str) else labels
+        return results[0] if single else results
 
     def predict_stream(
-        self, texts: Iterable[Text], *, all_scores: bool = False, long: Long | None = None
-    ) -> Iterator[Label]:
+        self,
+        texts: Iterable[Input],
+        *,
+        task: str | None = None,
+        labels: Sequence[str] | None = None,
+        template: str | None = None,
+        all_scores: bool = False,
+        top_k: int | None = None,
+        long: Long | None = None,
+    ) -> Iterator[Any]:
         """`predict`, reading only a few thousand texts ahead."""
-        task = self._classifier()
-        for _, _, logits in self._run(task, texts, self.checkpoint.max_tokens, long, self.reads_pairs):
-            yield from task.decode(logits, all_scores=all_scores, unsure_below=self.unsure_below or 0.0)
+        chosen = self.task_for(task, labels, template)
+        return self.results(chosen, texts, self.detail(chosen, all_scores, top_k), long)
+
+    def rerank(
+        self, query: str, documents: Iterable[str], *, top_k: int | None = None, long: Long | None = None
+    ) -> list[Ranked]:
+        """The documents by a cross-encoder's logit, highest first. Of two labels, by the second's lead."""
+        task = self.task_for(self.task)
+        if not isinstance(task, Pooled) or len(task.labels) > 2 or self.pairs_for(task) is False:
+            raise NimbertError(f"{self.checkpoint.name} is no cross-encoder, which scores a pair of texts")
+        texts = [documents] if isinstance(documents, str) else list(documents)
+        scores = [
+            row[-1] - sum(row[:-1])
+            for outputs in self._run(task, ((query, text) for text in texts), long, pairs=True)
+            for row in outputs.values.tolist()
+        ]
+        ranked = sorted(map(Ranked, count(), scores, texts), key=lambda one: -one.score)
+        return ranked if top_k is None else ranked[: whole_number("top_k", top_k)]
+
+    def task_for(
+        self, name: str | None = None, labels: Sequence[str] | None = None, template: str | None = None
+    ) -> Task:
+        if labels is not None:
+            check_choice("with labels, task", name or Classify.name, [Classify.name, Multilabel.name])
+            names = labels.split(",") if isinstance(labels, str) else labels
+            return zero_shot(Classify.of(self.checkpoint), names, template, several=name == Multilabel.name)
+        if template is not None:
+            raise NimbertError("a template needs labels to put in it")
+        named = name or self._options["task"] or self.checkpoint.sentences.declared
+        if self.task == Embed.name and not named:
+            raise NimbertError(
+                f"{self.checkpoint.name} has no head to predict with; finetune can give it one"
+            )
+        if (name := name or self.task) not in self._tasks:
+            self._tasks[name] = task_of(self.checkpoint, name)
+        return self._tasks[name]
+
+    def pairs_for(self, task: Task) -> bool | None:
+        return self.reads_pairs if task.pairs is None and not isinstance(task, Embed) else task.pairs
+
+    def detail(self, task: Task, all_scores: bool = False, top_k: int | None = None) -> Detail:
+        if all_scores and not isinstance(task, Classify | Multilabel):
+            raise NimbertError(f"all_scores is for a task with labels, not for {task.name}")
+        if top_k is not None and not isinstance(task, Extract | Fill):
+            raise NimbertError(f"top_k is for answer and fill, not for {task.name}")
+        if top_k is not None and whole_number("top_k", top_k) > MOST_CANDIDATES:
+            raise NimbertError(f"top_k can be at most {MOST_CANDIDATES}")
+        return Detail(bool(all_scores), top_k, self.unsure_below if task.core is task else None)
+
+    def results(
+        self, task: Task, texts: Iterable[Input], detail: Detail, long: Long | None = None
+    ) -> Iterator[Any]:
+        for outputs in self._run(task, texts, long, self.pairs_for(task)):
+            yield from task.decode(outputs, detail)
 
     @overload
     def embed(
@@ -162,14 +264,15 @@ class Model:
         long: Long | None = None,
     ) -> Iterator[Floats]:
         """`embed`, as arrays that each hold a few thousand texts' vectors, or one text's tokens."""
-        task, limit = self._embedder(pooling, normalize), self.checkpoint.max_embedded_tokens
-        for slab, encoded, vectors in self._run(task, texts, limit, long, pairs=None):
+        task = Embed.of(self.checkpoint, pooling, normalize)
+        for outputs in self._run(task, texts, long, pairs=None, encode=Reading.encode):
             if task.pooling != "tokens":
-                yield vectors
+                yield outputs.values
                 continue
-            yield from (
-                vectors[rows] for rows in self.checkpoint.tokenizer.rows_of_each(slab, encoded, limit)
+            each = self.checkpoint.tokenizer.rows_of_each(
+                outputs.texts, outputs.encoded, task.limit(self.checkpoint)
             )
+            yield from (outputs.values[rows] for rows in each)
 
     @property
     def width(self) -> int:
@@ -201,7 +304,7 @@ class Model:
 
     def info(self) -> ModelInfo:
         """What the model is, and how int8 compares with fp32 on its own task."""
-        task, engine, checkpoint = self._classify or self._embedder(None, None), self._engine, self.checkpoint
+        task, engine, checkpoint = self.task_for(self.task), self._engine, self.checkpoint
         calibration = (
             None if engine.precision == "fp32" or self.device == "cuda" else engine.calibration(task)
         )
@@ -213,10 +316,12 @@ class Model:
             family=checkpoint.hub_config["model_type"],
             layers=checkpoint.config.layers,
             width=self.width,
-            parameters=sum(weight.size for weight in engine.weights.values()),
-            max_tokens=checkpoint.max_tokens if self._classify else checkpoint.max_embedded_tokens,
+            parameters=sum(
+                map(prod, (encoder_shapes(checkpoint.config) | task.head_shapes(checkpoint.config)).values())
+            ),
+            max_tokens=task.limit(checkpoint),
             task=task.name,
-            labels=self.labels if self._classify else (),
+            labels=task.classes,
             precision="bf16" if self._in_bf16 else on_cpu,
             calibrated_on=calibration.source if calibration else None,
             check=check,
@@ -231,10 +336,13 @@ class Model:
 
         checkpoint = self.checkpoint
         checkpoint.files.check()
-        if self._classify and pooling is None and normalize is None:
-            return Module(checkpoint, self._classify, checkpoint.max_tokens, self._reading(long))
-        task = self._embedder(pooling, normalize)
-        return Module(checkpoint, task, checkpoint.max_embedded_tokens, self._reading(long))
+        logits = (
+            Classify.of(checkpoint)
+            if self.task == Classify.name and (pooling, normalize) == (None, None)
+            else None
+        )
+        task = logits or Embed.of(checkpoint, pooling, normalize)
+        return Module(checkpoint, task, task.limit(checkpoint), self._reading(long))
 
     @property
     def _in_bf16(self) -> bool:
@@ -252,48 +360,40 @@ class Model:
         check_choice("long", reading, get_args(Long))
         return reading
 
-    def _classifier(self) -> Classify:
-        if self._classify is None:
-            raise NimbertError(
-                f"{self.checkpoint.name} has no head that picks one label, the only kind that predict runs; "
-                "finetune can give it one"
-            )
-        return self._classify
-
-    def _embedder(self, pooling: Pooling | None, normalize: bool | None) -> Embed:
-        own = self.checkpoint.sentences
-        if own.unsupported:
-            raise NimbertError(
-                f"{self.checkpoint.name} has {' and '.join(own.unsupported)}, which nimbert cannot apply"
-            )
-        chosen: Any = pooling or own.pooling
-        check_choice("pooling", chosen, get_args(Pooling))
-        return Embed(chosen, own.normalize and chosen != "tokens" if normalize is None else normalize)
-
     def _run(
-        self, task: Task, texts: Iterable[Text], limit: int, long: Long | None, pairs: bool | None
-    ) -> Iterator[tuple[list[Text], Encoded, Floats]]:
-        tokenizer, threads, too_long = self.checkpoint.tokenizer, self._engine.threads, 0
-        reading = self._reading(long)
-        ahead, behind = tee(
-            (slab, tokenizer.encode(slab, limit, reading, self._tokenizer_threads))
-            for slab in slabs(texts, pairs=pairs, threads=threads)
+        self,
+        task: Task,
+        texts: Iterable[Input],
+        long: Long | None,
+        pairs: bool | None,
+        encode: Callable[[Reading, Sequence[Text]], Encoded] | None = None,
+    ) -> Iterator[Outputs]:
+        checkpoint, threads, too_long = self.checkpoint, self._engine.threads, 0
+        reading = Reading(
+            checkpoint.tokenizer, task.limit(checkpoint), self._reading(long), self._tokenizer_threads
         )
-        tokens = (encoded for _, encoded in ahead)
+        ahead, behind = tee(
+            (slab, (encode or task.encode)(reading, slab))
+            for slab in slabs(
+                texts, pairs=pairs, threads=threads / task.inputs_per_text, problem=task.problem
+            )
+        )
         if self.device == "cuda":
-            results = self._gpu.outputs(task, tokens)
+            self._engine.load_head(task.core)
+            run: Run = partial(self._gpu.outputs, task.core)
         else:
-            results = self._engine.pipeline(task).outputs(tokens, threads)
-        for outputs, (slab, encoded) in zip(results, behind, strict=True):
-            self.checkpoint.files.check()
-            if not np.isfinite(outputs).all():
+            run = partial(self._engine.pipeline(task.core).outputs, threads=threads)
+        results = in_parts(run, task, (encoded for _, encoded in ahead))
+        for values, (slab, encoded) in zip(results, behind, strict=True):
+            checkpoint.files.check()
+            if not np.isfinite(values).all():
                 raise NimbertError(
-                    f"{self.checkpoint.name} gives results that are not finite: its weights are broken"
+                    f"{checkpoint.name} gives results that are not finite: its weights are broken"
                 )
             too_long += encoded.long
-            yield slab, encoded, outputs
+            yield Outputs(slab, encoded, values)
         if too_long:
-            log.warning(describe_long(too_long, limit, reading))
+            log.warning(describe_long(too_long, reading.limit, reading.long))
 
 
 def _reopen(address: str, options: dict[str, Any], digest: str) -> Model:

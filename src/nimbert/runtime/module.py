@@ -12,12 +12,12 @@ from torch import Tensor
 
 from nimbert import atomic
 from nimbert.backends import dropout
-from nimbert.checkpoints.checkpoint import Checkpoint, read_checkpoint, write_checkpoint, write_settings
-from nimbert.checkpoints.sentences import SentenceSettings, write_sentence_settings
+from nimbert.checkpoints.checkpoint import Checkpoint, read_checkpoint, write_settings
 from nimbert.errors import NimbertError
 from nimbert.models.encoder import encoder_shapes
 from nimbert.runtime.inputs import slabs
 from nimbert.runtime.network import Network
+from nimbert.tasks.catalogue import write_model
 from nimbert.tasks.classify import Classify
 from nimbert.tasks.embed import Embed
 from nimbert.text.tokenizer import Text
@@ -71,20 +71,9 @@ class Module(torch.nn.Module):
         atomic.check_destination(path, overwrite=False, folder=True)
         weights = {name: weight.detach().float().cpu().numpy() for name, weight in self._weights().items()}
         with atomic.draft_folder(path) as draft:
-            if isinstance(task, Classify):
-                write_checkpoint(draft, base, weights, task.hub_config(base))
-                kept: dict[str, object] = {
-                    name: base.settings[name] for name in ("pairs", "columns") if name in base.settings
-                }
-            else:
-                write_checkpoint(
-                    draft, base, weights, {"architectures": [f"{base.family.architecture}Model"]}
-                )
-                pooling = "mean" if task.pooling == "tokens" else task.pooling
-                write_sentence_settings(
-                    draft, SentenceSettings(pooling, task.normalize, self._limit), self.width
-                )
-                kept = {}
+            write_model(draft, base, task, weights)
+            remembered = ("pairs", "columns") if isinstance(task, Classify) else ()
+            kept = {name: base.settings[name] for name in remembered if name in base.settings}
             write_settings(draft, {"task": task.name, "long": self._long, **kept})
             atomic.publish(draft, path)
 

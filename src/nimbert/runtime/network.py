@@ -45,12 +45,6 @@ class Network:
             tokens = torch.cuda.get_device_properties(self.device).total_memory // 2 // _BYTES_A_TOKEN
         return max(1, tokens * _BASE_SIZE // max(_BASE_SIZE, self.config.width * self.config.layers))
 
-    def outputs(self, texts: Encoded) -> Iterator[tuple[Indexes, Tensor]]:
-        """Which texts, and their outputs, for groups of texts within the token budget."""
-        for group in self.groups(texts.token_counts):
-            part = texts.take(group)
-            yield group, self.head(self.features(part.windows), part)
-
     def groups(self, lengths: Indexes) -> Iterator[Indexes]:
         return groups(lengths, self.budget)
 
@@ -67,10 +61,13 @@ class Network:
 
     def head(self, features: Tensor, texts: Encoded) -> Tensor:
         windows, per_token = texts.windows, len(features) > len(texts.windows)
-        inputs = {"features": features}
-        if (keys := windows.arrays.get(ROW_KEYS)) is not None:
-            inputs[ROW_KEYS] = self._tensor(keys if per_token else keys[windows.bounds[:-1]])
-        ops = TorchOps(self.weights, inputs, texts.token_counts if per_token else texts.window_counts)
+        keys, lengths = windows.arrays.get(ROW_KEYS), texts.token_counts if per_token else texts.window_counts
+        keyed: slice | Indexes = slice(None) if per_token else windows.bounds[:-1]
+        if self.task.per_token:
+            keyed, lengths = texts.read_rows, np.array([len(texts.read_rows)])
+            features = features[self._tensor(texts.read_rows)]
+        inputs = {"features": features} | ({} if keys is None else {ROW_KEYS: self._tensor(keys[keyed])})
+        ops = TorchOps(self.weights, inputs, lengths)
         return self.task.head(ops, ops.input("features"), self.config).rows
 
     def _features(self, windows: Batch) -> Tensor:

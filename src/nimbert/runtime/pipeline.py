@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import tee
 
+import numpy as np
+
 from nimbert.backends.cpu.graph import RESULT, record
 from nimbert.backends.cpu.packing import Conditioning, Packer
 from nimbert.backends.cpu.program import Program
 from nimbert.backends.ops import Floats
 from nimbert.models.config import EncoderConfig
 from nimbert.tasks.task import Task
-from nimbert.text.batch import Batch, Encoded
+from nimbert.text.batch import READ, Batch, Encoded
 
 
 class Pipeline:
@@ -24,7 +26,7 @@ class Pipeline:
             lambda ops: task.head(ops, ops.input("features", vectors.width), config), packer.weights, 0
         )
         self._features, self._head = Program(graph, packer, int8), Program(head, packer, {})
-        self._per_token = vectors.rows == "rows"
+        self._task, self._per_token = task, vectors.rows == "rows"
 
     def stream(self, slabs: Iterable[Encoded], threads: int) -> Iterator[Batch]:
         """The first stage's vectors for each slab, with a sequence for each text."""
@@ -32,16 +34,27 @@ class Pipeline:
         results = self._features.stream((slab.windows for slab in ahead), threads)
         for outputs, slab in zip(results, behind, strict=True):
             bounds = slab.windows.bounds[slab.bounds] if self._per_token else slab.bounds
-            yield Batch(bounds, {"features": outputs[RESULT]})
+            read = {name: slab.windows.arrays[name] for name in (READ, "tokens") if self._task.per_token}
+            yield Batch(bounds, {"features": outputs[RESULT], **read})
 
     def outputs(self, slabs: Iterable[Encoded], threads: int) -> Iterator[Floats]:
-        return map(self.head, self.stream(slabs, threads))
+        return (self.head(features, threads) for features in self.stream(slabs, threads))
 
     def features(self, texts: Encoded, threads: int) -> Batch:
         (features,) = self.stream([texts], threads)
         return features
 
-    def head(self, features: Batch) -> Floats:
+    def head(self, features: Batch, threads: int = 1) -> Floats:
+        if self._task.per_token:
+            return self._token_head(features, threads)
         if self._head.graph.outputs[RESULT].operation == "input":
             return features.arrays["features"]
         return self._head.run(features)[RESULT]
+
+    def _token_head(self, features: Batch, threads: int) -> Floats:
+        read, parts = np.flatnonzero(features.arrays[READ]), []
+        for rows in np.array_split(read, 1 + len(read) // self._task.tokens_at_once):
+            tokens = Batch(np.arange(len(rows) + 1), {"features": features.arrays["features"][rows]})
+            outputs = self._head.run(tokens, threads)[RESULT]
+            parts.append(self._task.condense(outputs, features.arrays["tokens"][rows]))
+        return np.concatenate(parts)

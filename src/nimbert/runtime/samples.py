@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from nimbert.text.tokenizer import Text
@@ -19,7 +19,9 @@ def builtin_texts() -> Samples:
     return texts[::2], texts[1::2]
 
 
-def own_texts(train: Sequence[Text], dev: Sequence[Text]) -> Samples:
+def own_texts(
+    train: Sequence[Text], dev: Sequence[Text], probes: Callable[[list[Text]], list[Text]] = list
+) -> Samples:
     """Check on dev, where a model's calls are as close as they will be in use, and calibrate on train."""
     shuffle = random.Random(0).sample
     spare = list(dict.fromkeys(shuffle(train, len(train))))
@@ -28,7 +30,7 @@ def own_texts(train: Sequence[Text], dev: Sequence[Text]) -> Samples:
     checked = set(held_out)
     sample = _within([text for text in spare if text not in checked], _SAMPLE_CHARACTERS)
     # A few rows say little about the spread of a thousand channels.
-    return sample + (builtin_texts()[0] if len(sample) < _FEWEST_CHECKED else []), held_out
+    return sample + (probes(builtin_texts()[0]) if len(sample) < _FEWEST_CHECKED else []), held_out
 
 
 def _within(texts: list[Text], characters: int) -> list[Text]:

@@ -1,18 +1,20 @@
 """One label for each text or pair."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from nimbert.backends.ops import Floats, Ops, Tensor
+from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import Checkpoint
-from nimbert.errors import NimbertError
-from nimbert.models.blocks import Shapes, linear_shapes
-from nimbert.models.config import EncoderConfig
-from nimbert.models.encoder import encode
-
-_CLOSEST_SHARE = 0.15
+from nimbert.data import Example, match_labels, tidy_labels
+from nimbert.metrics.classification import Evaluation, evaluate_labels
+from nimbert.tasks.shared import Pooled, share_overturned, softmax
+from nimbert.tasks.task import Detail, Mistake, Outputs
+from nimbert.text.batch import Encoded
+from nimbert.text.tokenizer import Text
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,76 +26,65 @@ class Label:
 
 
 @dataclass(frozen=True)
-class Classify:
+class Classify(Pooled):
     name: ClassVar[str] = "classify"
     loss: ClassVar[str] = "cross_entropy"
-    labels: tuple[str, ...]
+    problem_type: ClassVar[str] = "single_label_classification"
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "Classify | None":
-        """The task that the checkpoint was trained for, if it is this one."""
-        config = checkpoint.hub_config
-        if not checkpoint.architecture.endswith("ForSequenceClassification"):
-            return None
-        names = config.get("id2label") or {str(i): f"LABEL_{i}" for i in range(config.get("num_labels", 2))}
-        if len(names) < 2 or config.get("problem_type") not in (None, "single_label_classification"):
-            return None
-        if set(names) != set(map(str, range(len(names)))):
-            raise NimbertError(f"{checkpoint.name}: id2label must number the labels from 0")
-        labels = tuple(str(names[str(i)]) for i in range(len(names)))
-        if len(set(labels)) < len(labels):
-            raise NimbertError(f"{checkpoint.name}: id2label gives two labels one name")
-        return cls(labels)
+    def of(cls, checkpoint: Checkpoint) -> Self | None:
+        fits = checkpoint.architecture.endswith(cls.architecture) and len(checkpoint.labels) > 1
+        return cls(checkpoint.labels) if fits else None
 
-    def hub_config(self, base: Checkpoint) -> dict[str, object]:
-        return {
-            "architectures": [f"{base.family.architecture}ForSequenceClassification"],
-            "problem_type": "single_label_classification",
-            "id2label": dict(enumerate(self.labels)),
-            "label2id": {label: i for i, label in enumerate(self.labels)},
-        }
-
-    def features(self, ops: Ops[Tensor], config: EncoderConfig) -> Tensor:
-        return encode(ops, config, first_only=True)
-
-    def head(self, ops: Ops[Tensor], features: Tensor, config: EncoderConfig) -> Tensor:
-        text = ops.pool(features, "mean")
-        hidden = ops.linear(
-            text, "head.hidden", activation=config.head_activation, dropout=config.head_dropout
+    def changed_answers(self, exact: Floats, approximate: Floats) -> float:
+        top_two = np.argsort(exact, axis=1)[:, -2:]
+        return share_overturned(
+            *(np.diff(np.take_along_axis(x, top_two, 1))[:, 0] for x in (exact, approximate))
         )
-        return ops.linear(hidden, "head.output")
 
-    def head_shapes(self, config: EncoderConfig) -> Shapes:
-        hidden = linear_shapes("head.hidden", config.width, config.width)
-        return hidden | linear_shapes("head.output", config.width, len(self.labels))
-
-    def decode(self, logits: Floats, *, all_scores: bool, unsure_below: float = 0.0) -> list[Label]:
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float64)
-        totals = odds.cumsum(axis=1)[:, -1:]  # unlike `sum`, in one order whatever the batch's shape
-        if not all_scores:
-            best = zip(logits.argmax(axis=1).tolist(), (1 / totals[:, 0]).tolist(), strict=True)
-            return [Label(self.labels[index], score, None, score < unsure_below) for index, score in best]
-        rankings = zip(np.argsort(-logits, kind="stable").tolist(), (odds / totals).tolist(), strict=True)
+    def decode(self, outputs: Outputs, detail: Detail) -> list[Label]:
+        logits, least = outputs.values, detail.unsure_below or 0.0
+        if not detail.all_scores:
+            best = zip(logits.argmax(axis=1).tolist(), softmax(logits).max(axis=1).tolist(), strict=True)
+            return [Label(self.labels[index], score, None, score < least) for index, score in best]
+        rankings = zip(np.argsort(-logits, kind="stable").tolist(), softmax(logits).tolist(), strict=True)
         return [
             Label(
                 self.labels[order[0]],
                 scores[order[0]],
                 {self.labels[i]: scores[i] for i in order},
-                scores[order[0]] < unsure_below,
+                scores[order[0]] < least,
             )
             for order, scores in rankings
         ]
 
-    def changed_answers(self, exact: Floats, approximate: Floats) -> float:
-        """An estimate, since a few hundred texts are too few to count events as rare as 1 in 200.
-
-        A label changes when the error in its lead over the runner-up is negative, which it is half
-        the time, and larger than the lead. The closest calls show how common small leads are.
-        """
-        top_two = np.argsort(exact, axis=1)[:, -2:]
-        leads, rough_leads = (
-            np.diff(np.take_along_axis(x, top_two, axis=1))[:, 0] for x in (exact, approximate)
+    def fields(self, detail: Detail, *, pairs: bool) -> list[str]:
+        return (
+            ["label", "score"]
+            + ["unsure"] * (detail.unsure_below is not None)
+            + ["scores"] * detail.all_scores
         )
-        closest = np.argsort(leads)[: max(5, round(_CLOSEST_SHARE * len(leads)))]
-        density = len(closest) / len(leads) / max(leads[closest[-1]], 1e-12)
-        return min(1.0, float(density * np.abs(rough_leads - leads)[closest].mean() / 2))
+
+    @classmethod
+    def for_examples(cls, examples: Sequence[Example], name: str) -> Self:
+        return cls(tuple(tidy_labels(examples, name)[0]))
+
+    def strata(self, truths: Sequence[int]) -> Sequence[int]:
+        return truths
+
+    def truths(self, examples: Sequence[Example], name: str) -> list[int]:
+        return match_labels(examples, self.labels, name)
+
+    def targets(self, truths: Sequence[int], encoded: Encoded) -> NDArray[Any]:
+        return np.array(truths, np.int64)
+
+    def evaluate(self, truths: Sequence[int], results: Sequence[Label]) -> Evaluation:
+        numbers = {label: number for number, label in enumerate(self.labels)}
+        return evaluate_labels(truths, [numbers[result.label] for result in results], self.labels)
+
+    def mistake(self, text: Text, truth: int, result: Label) -> Mistake | None:
+        return (
+            None
+            if self.labels[truth] == result.label
+            else Mistake(self.labels[truth], result.label, result.score)
+        )

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Indexes = NDArray[np.int64]
+READ = "read"  # the array that picks the tokens whose vectors go on to a head for each token
 
 
 def bounds_of(lengths: ArrayLike) -> Indexes:
@@ -92,6 +93,23 @@ class Encoded:
     def places(self, texts: Indexes) -> Indexes:
         """The rows that these texts have among all the windows' rows."""
         return ranges(self.windows.bounds[self.bounds[texts]], self.token_counts[texts])
+
+    @cached_property
+    def read_rows(self) -> Indexes:
+        return np.flatnonzero(self.windows.arrays[READ])
+
+    def read(self, array: str) -> NDArray[Any]:
+        """Its values for the tokens that are read."""
+        return self.windows.arrays[array][self.read_rows]
+
+    @cached_property
+    def read_bounds(self) -> Indexes:
+        """Text `i` has the read tokens from `read_bounds[i]` to `read_bounds[i + 1]`."""
+        return self.read_rows.searchsorted(self.windows.bounds[self.bounds])
+
+    def by_window(self) -> "Encoded":
+        """With each window as a text of its own."""
+        return Encoded(self.windows, np.arange(len(self.windows) + 1))
 
     def with_arrays(self, arrays: Mapping[str, NDArray[Any]]) -> "Encoded":
         return Encoded(Batch(self.windows.bounds, {**self.windows.arrays, **arrays}), self.bounds, self.long)

@@ -1,18 +1,23 @@
 """Texts and pairs to windows of token ids, packed."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, pairwise
+from typing import TypeVar
 
 import numpy as np
 import tokenizers
 
 from nimbert.errors import NimbertError
 from nimbert.text.batch import Batch, Encoded, Indexes, bounds_of, ranges
-from nimbert.text.windows import Long, owned, pair_windows, truncated_pair, windows
+from nimbert.text.windows import Cut, Long, owned, windows
+from nimbert.text.words import words_of
 
 Text = str | tuple[str, str]
 _CHARACTERS_IN_A_TOKEN = 6  # seldom more, on average
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_Side = TypeVar("_Side")
 
 
 class _Template:
@@ -44,15 +49,54 @@ class Tokenizer:
         self, texts: Sequence[Text], limit: int, long: Long = "window", threads: int | None = None
     ) -> Encoded:
         """Windows of at most `limit` tokens each. By default, every core that the process may use helps."""
-        flat = [side for text in texts for side in ([text] if isinstance(text, str) else text)]
-        # The library's pool cannot be resized, but it can be given only so many texts at once.
-        step = threads or len(flat) or 1
-        read = (
-            partial(self._first_ids, count=limit)
-            if long == "truncate" and len(flat) == len(texts)
-            else self._ids
+        flat = sides_of(texts)
+        cut_early = long == "truncate" and len(flat) == len(texts)
+        read = partial(self._first_ids, count=limit) if cut_early else self._ids
+        return self._windows(texts, _in_steps(read, flat, threads), limit, Cut(long, tight=False))
+
+    def locate(
+        self, texts: Sequence[Text], limit: int, long: Long = "window", threads: int | None = None
+    ) -> Encoded:
+        """`encode`, with the arrays of `Words` for each text, or for the second text of each pair.
+
+        The array "owned" picks each of their tokens once, where it has most of the text around it.
+        """
+        flat = [_SURROGATE.sub("\ufffd", side) for side in sides_of(texts)]
+        found = list(_in_steps(partial(self.backend.encode_batch, add_special_tokens=False), flat, threads))
+        cut = Cut(long, tight=True)
+        encoded = self._windows(texts, (side.ids for side in found), limit, cut)
+
+        lasts = (bounds_of([1 if isinstance(text, str) else 2 for text in texts])[1:] - 1).tolist()
+        counts = np.array([len(found[last]) for last in lasts], np.int64)
+        offsets = chain.from_iterable(chain.from_iterable(found[last].offsets for last in lasts))
+        words = words_of(
+            [flat[last] for last in lasts], np.fromiter(offsets, np.int64).reshape(-1, 2), counts
         )
-        sides = chain.from_iterable(read(flat[i : i + step]) for i in range(0, len(flat), step))
+
+        # For each window: its tokens of that side, the part of them that it owns, and the marks after them.
+        parts = []
+        for text, last, origin in zip(texts, lasts, bounds_of(counts).tolist(), strict=False):
+            length, template = len(found[last]), self._single if isinstance(text, str) else self._pair
+            if isinstance(text, str):
+                spans = cut.text(length, limit - template.size)
+            else:
+                both = cut.pair(len(found[last - 1]), length, limit - template.size)
+                spans = [second for _, second in both]
+            parts += [
+                (origin + start, stop - start, *own, len(template.gaps[-1]))
+                for (start, stop), own in zip(spans, owned(spans), strict=True)
+            ]
+        firsts, sizes, own_starts, own_stops, closing = np.array(parts, np.int64).reshape(-1, 5).T
+        places = encoded.windows.bounds[1:] - closing - sizes
+        rows, tokens = ranges(places, sizes), ranges(firsts, sizes)
+        arrays = {"owned": np.zeros(encoded.windows.rows, bool)}
+        arrays["owned"][ranges(places + own_starts, own_stops - own_starts)] = True
+        for name, values in words._asdict().items():
+            arrays[name] = np.full(encoded.windows.rows, False if values.dtype == bool else -1)
+            arrays[name][rows] = values[tokens]
+        return encoded.with_arrays(arrays)
+
+    def _windows(self, texts: Sequence[Text], sides: Iterator[list[int]], limit: int, cut: Cut) -> Encoded:
         sequences: list[list[int]] = []
         second_sides: dict[int, int] = {}  # where token type 1 starts, by sequence
         bounds, too_long = [0], 0
@@ -63,8 +107,7 @@ class Tokenizer:
             if not isinstance(text, str):
                 other = next(sides)
                 too_long += len(ids) + len(other) > pair_room
-                lengths = len(ids), len(other), pair_room
-                for left, right in pair_windows(*lengths) if long == "window" else [truncated_pair(*lengths)]:
+                for left, right in cut.pair(len(ids), len(other), pair_room):
                     opening, middle, closing = self._pair.gaps
                     second_sides[len(sequences)] = self._pair.first_types + left[1] - left[0]
                     sequences.append(opening + ids[slice(*left)] + middle + other[slice(*right)] + closing)
@@ -72,8 +115,7 @@ class Tokenizer:
                 sequences.append(before + ids + after)
             else:
                 too_long += 1
-                spans = windows(len(ids), room) if long == "window" else [(0, room)]
-                sequences += (before + ids[start:stop] + after for start, stop in spans)
+                sequences += (before + ids[start:stop] + after for start, stop in cut.text(len(ids), room))
             bounds.append(len(sequences))
         return Encoded(self._pack(sequences, second_sides), np.array(bounds), too_long)
 
@@ -134,3 +176,15 @@ class Tokenizer:
             bounds,
             {"tokens": tokens, "types": types, "positions": positions.astype(np.int32), "tasks": zeros},
         )
+
+
+def sides_of(texts: Sequence[Text]) -> list[str]:
+    return [side for text in texts for side in ([text] if isinstance(text, str) else text)]
+
+
+def _in_steps(
+    read: Callable[[list[str]], list[_Side]], sides: list[str], threads: int | None
+) -> Iterator[_Side]:
+    """The library's pool cannot be resized, but it can be given only so many texts at once."""
+    step = threads or len(sides) or 1
+    return chain.from_iterable(read(sides[i : i + step]) for i in range(0, len(sides), step))

@@ -1,7 +1,7 @@
 """Which tokens of a text, or of a pair, go in each window."""
 
 from itertools import pairwise, product
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Long = Literal["window", "truncate"]
 Span = tuple[int, int]
@@ -13,6 +13,15 @@ def windows(length: int, room: int) -> list[Span]:
         return [(0, length)]
     steps = -(-(length - room) // (room - room // 4))
     return [(start, start + room) for start in (i * (length - room) // steps for i in range(steps + 1))]
+
+
+def tightened(spans: list[Span]) -> list[Span]:
+    """As many spans over the same tokens, shrunk until they overlap by just a quarter of their old size."""
+    size, length, steps = spans[0][1], spans[-1][1], len(spans) - 1
+    if len(set(spans)) <= max(steps, 1):
+        return spans
+    size = min(size, -(-(length + steps * (size // 4)) // (steps + 1)))
+    return [(start, start + size) for start in (i * (length - size) // steps for i in range(steps + 1))]
 
 
 def pair_windows(first: int, second: int, room: int) -> list[tuple[Span, Span]]:
@@ -34,6 +43,28 @@ def truncated_pair(first: int, second: int, room: int) -> tuple[Span, Span]:
     shorter = min(first, second, room // 2)
     kept = (shorter, room - shorter) if first <= second else (room - shorter, shorter)
     return (0, min(first, kept[0])), (0, min(second, kept[1]))
+
+
+class Cut(NamedTuple):
+    """Windows that are pooled are all full. Where each token has its own result, they are `tight`."""
+
+    long: Long
+    tight: bool
+
+    def text(self, length: int, room: int) -> list[Span]:
+        if self.long == "truncate":
+            return [(0, min(length, room))]
+        return tightened(windows(length, room)) if self.tight else windows(length, room)
+
+    def pair(self, first: int, second: int, room: int) -> list[tuple[Span, Span]]:
+        if self.long == "truncate":
+            return [truncated_pair(first, second, room)]
+        spans = pair_windows(first, second, room)
+        if self.tight and len(spans) > 1:
+            return list(
+                zip((left for left, _ in spans), tightened([right for _, right in spans]), strict=True)
+            )
+        return spans
 
 
 def owned(spans: list[Span]) -> list[Span]:

@@ -1,33 +1,32 @@
-"""Fine-tuning a classifier: from a checkpoint and labelled tokens to new weights."""
+"""Fine-tuning: from a checkpoint and labelled tokens to new weights."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import Checkpoint
-from nimbert.metrics.classification import evaluate_labels
 from nimbert.models.config import EncoderConfig
 from nimbert.models.encoder import TOKEN_TABLE, encoder_shapes
 from nimbert.runtime.network import Network
-from nimbert.tasks.classify import Classify
-from nimbert.text.batch import Encoded
+from nimbert.tasks.regress import Regress
+from nimbert.tasks.task import Trainable
+from nimbert.text.batch import Encoded, Indexes
 from nimbert.training.hardware import Hardware
-from nimbert.training.history import History, Validation
+from nimbert.training.history import History
 from nimbert.training.int8 import Int8Network
 from nimbert.training.loop import Loop
 from nimbert.training.optimizer import Optimizer
 from nimbert.training.processes import Processes
 from nimbert.training.recipe import Choices, Recipe
 from nimbert.training.run import Run
-from nimbert.training.supervised import Supervised
-from nimbert.training.temperature import fit_temperature
+from nimbert.training.supervised import objective_for
+from nimbert.training.validation import Lessons, validate
 
 log = logging.getLogger("nimbert")
 _INITIAL_DEVIATION = 0.02
@@ -35,6 +34,7 @@ _INITIAL_DEVIATION = 0.02
 
 @dataclass(frozen=True)
 class Tuned:
+    task: Trainable  # with its thresholds
     weights: dict[str, Floats]
     history: History
     record: dict[str, Any]  # how it was trained, to save with it
@@ -42,30 +42,25 @@ class Tuned:
 
 @dataclass(frozen=True)
 class Tuning:
-    """The last `dev_rows` of the texts choose the best epoch, and are not trained on."""
-
     base: Checkpoint
-    task: Classify
-    texts: Encoded
-    targets: Sequence[int]
-    dev_rows: int
+    task: Trainable
+    lessons: Lessons
+    dev: Lessons | None  # they choose the best epoch
     choices: Choices
     recipe: Recipe
     hardware: Hardware
 
-    @property
-    def train_rows(self) -> int:
-        return len(self.texts) - self.dev_rows
-
     def train(self, processes: Processes, run: Run, resumed: History | None) -> Tuned:
         # A token that is not in the data gets no gradient, so the optimiser need not carry its row.
-        used, renumbered = np.unique(self.texts.windows.arrays["tokens"], return_inverse=True)
+        sides = [side.encoded.windows.arrays["tokens"] for side in (self.lessons, self.dev) if side]
+        used = np.unique(np.concatenate(sides))
         initial = _initial_weights(self.base, self.task, self.choices.seed)
+        borrowed = self.task.borrowed_weights(self.base)
         with _torch_threads(1 if self.hardware.precision == "int8" else self.hardware.threads):
-            network = self._network(initial | {TOKEN_TABLE: initial[TOKEN_TABLE][used]})
+            network = self._network({**initial, **borrowed, TOKEN_TABLE: initial[TOKEN_TABLE][used]})
             self.base.files.check()
             self.base.files.release_pages()
-            loop = self._loop(network, self.texts.with_arrays({"tokens": renumbered}), processes, run)
+            loop = self._loop(network, used, {*borrowed, *self.task.frozen}, processes, run)
             history = loop.train(resumed)
 
         trained = {name: weight.cpu().numpy() for name, weight in loop.optimizer.weights.items()}
@@ -76,14 +71,17 @@ class Tuning:
             table[used] = trained[TOKEN_TABLE]
             trained[TOKEN_TABLE] = table
         record = asdict(self.choices) | asdict(self.recipe) | {"precision": self.hardware.precision}
-        record |= {"rows": self.train_rows, "best_epoch": history.best_epoch}
+        record |= {"rows": len(self.lessons.texts), "best_epoch": history.best_epoch}
+        task = self.task
         if history.validations:
             best = history.validations[history.best_epoch - 1]
             log.info("Kept epoch %d: %s", history.best_epoch, best.summary)
-            record["temperature"] = best.scores["temperature"]
-            for name in ("head.output.weight", "head.output.bias"):
-                trained[name] = trained[name] / np.float32(best.scores["temperature"])
-        return Tuned(initial | trained, history, record)
+            task = task.with_saved(best.fitted)
+            if temperature := best.scores.get("temperature"):
+                record["temperature"] = temperature
+                for name in ("head.output.weight", "head.output.bias"):
+                    trained[name] = trained[name] / np.float32(temperature)
+        return Tuned(task, initial | trained, history, record)
 
     def _config(self) -> EncoderConfig:
         config, rate = self.base.config, self.choices.dropout
@@ -99,44 +97,29 @@ class Tuning:
         tensors = {name: torch.tensor(value, device=hardware.device) for name, value in weights.items()}
         return Network(self.task, config, tensors, bf16=hardware.precision == "bf16", sparse=[TOKEN_TABLE])
 
-    def _loop(self, network: Network, texts: Encoded, processes: Processes, run: Run) -> Loop:
-        labels, freeze, train_rows = torch.tensor(self.targets), self.choices.freeze, self.train_rows
-        counts = labels[:train_rows].bincount(minlength=len(self.task.labels)).clamp(min=1)
-        importance = (
-            (train_rows / len(counts) / counts)[labels] if self.choices.balance else torch.ones(len(labels))
-        )
+    def _loop(self, network: Network, used: Indexes, fixed: set[str], processes: Processes, run: Run) -> Loop:
+        task, dev, freeze, importance = self.task, self.dev, self.choices.freeze, None
+        if self.choices.balance:
+            labels = self.lessons.targets
+            counts = labels.bincount(minlength=len(task.classes)).clamp(min=1)
+            importance = (len(labels) / len(counts) / counts)[labels]
 
-        def objective(rows: range) -> Supervised:
-            part = slice(rows.start, rows.stop)
-            return Supervised(
-                network, self.task.loss, texts.take(rows), labels[part], importance[part], frozen=freeze
-            )
+        def renumbered(texts: Encoded) -> Encoded:
+            return texts.with_arrays({"tokens": used.searchsorted(texts.windows.arrays["tokens"])})
 
-        trained = self.task.head_shapes(network.config) if freeze else network.weights
-        parameters = {name: network.weights[name].requires_grad_() for name in trained}
+        kind, texts = objective_for(network, task.loss), renumbered(self.lessons.encoded)
+        objective = kind(network, task.loss, texts, self.lessons.targets, importance, frozen=freeze)
+        trained = task.head_shapes(network.config) if freeze else network.weights
+        parameters = {name: network.weights[name].requires_grad_() for name in trained if name not in fixed}
         engine = network.engine if isinstance(network, Int8Network) else None
         optimizer = Optimizer(parameters, self.recipe, processes, network.sparse, engine)
-        loop = Loop(objective(range(train_rows)), optimizer, self.recipe, processes, run)
+        loop = Loop(objective, optimizer, self.recipe, processes, run)
         if isinstance(network, Int8Network):
             loop.after_step = lambda steps: network.recalibrate_if_due(steps, texts.windows)
-        if self.dev_rows:
-            dev = objective(range(train_rows, len(texts)))
-            loop.validate = lambda: self._validate(dev, labels[train_rows:], processes)
+        if dev:
+            held_out = kind(network, task.loss, renumbered(dev.encoded), dev.targets, frozen=freeze)
+            loop.validate = lambda: validate(task, dev, held_out, processes)
         return loop
-
-    def _validate(self, dev: Supervised, targets: Tensor, processes: Processes) -> Validation:
-        logits = torch.zeros(
-            len(dev), len(self.task.labels), dtype=torch.float32, device=self.hardware.device
-        )
-        for rows, outputs in dev.predict(processes.share(np.arange(len(dev)))):
-            logits[rows] = outputs
-        loss = dev.mean_loss(processes.sum(logits))
-        found = evaluate_labels(targets.tolist(), logits.argmax(1).tolist(), self.task.labels)
-        scores = {"loss": loss, "accuracy": found.accuracy, "macro_f1": found.macro_f1}
-        summary = f"dev loss {loss:.3f}, accuracy {found.accuracy:.1%}, macro-F1 {found.macro_f1:.1%}"
-        return Validation(
-            [found.macro_f1, -loss], scores | {"temperature": fit_temperature(logits, targets)}, summary
-        )
 
 
 @contextmanager
@@ -150,12 +133,16 @@ def _torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _initial_weights(base: Checkpoint, task: Classify, seed: int) -> dict[str, Floats]:
+def _initial_weights(base: Checkpoint, task: Trainable, seed: int) -> dict[str, Floats]:
     """The encoder's, and as much of the checkpoint's head as still means the same."""
     head = task.head_shapes(base.config)
-    same_labels = Classify.of(base) == task
+    own = task.of(base)
+    # A regressor learns standardised values, which a saved one no longer gives.
+    same_outputs = own is not None and own.classes == task.classes and not isinstance(task, Regress)
     kept = {
-        name: shape for name, shape in head.items() if base.has(name) and (same_labels or "hidden" in name)
+        name: shape
+        for name, shape in head.items()
+        if base.has(name) and (same_outputs or "output" not in name)
     }
     random = np.random.default_rng(seed)
     fresh = {

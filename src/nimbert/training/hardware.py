@@ -26,12 +26,14 @@ class Hardware:
 
 
 def choose_precision(
-    asked: Precision, device: str, base: Checkpoint, *, freeze: bool
+    asked: Precision, device: str, base: Checkpoint, *, freeze: bool, max_pooled: bool
 ) -> Literal["fp32", "int8", "bf16"]:
     if asked == "int8" and freeze:
         raise NimbertError(
             "--freeze trains only the head, which is always in fp32: leave out --precision int8"
         )
+    if asked == "int8" and max_pooled:
+        raise NimbertError("int8 cannot train a model with max pooling: leave out --precision int8")
     if asked != "auto":
         return asked
     if device == "cuda":
@@ -42,4 +44,4 @@ def choose_precision(
         and config.width <= _WIDEST
         and config.layers <= _DEEPEST
     )
-    return "int8" if known and isa.chosen().int8_is_faster and not freeze else "fp32"
+    return "int8" if known and isa.chosen().int8_is_faster and not (freeze or max_pooled) else "fp32"

@@ -9,6 +9,7 @@ class Validation:
     rank: list[float]  # higher is better
     scores: dict[str, float]
     summary: str
+    fitted: dict[str, Any] = field(default_factory=dict)  # such as thresholds
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class Int8Network(Network):
             threads,
         )
         tensors = {name: torch.from_numpy(table) for name, table in tables.items()}
-        tensors |= {name: torch.tensor(initial[name]) for name in task.head_shapes(config)}
+        tensors |= {name: torch.tensor(initial[name]) for name in initial if name.startswith("head.")}
         return cls(task, config, tensors, sparse=[TOKEN_TABLE], engine=engine)
 
     def groups(self, lengths: Indexes) -> Iterator[Indexes]:

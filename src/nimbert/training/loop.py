@@ -26,6 +26,9 @@ _MOST_VALIDATIONS_SHOWN = 20
 
 
 class Objective(Sized, Protocol):
+    def count(self, examples: Indexes) -> int:
+        """How many targets they have."""
+
     def losses(self, examples: Indexes, stream: object) -> Iterator[Tensor]:
         """The sum of the examples' losses, as terms whose graphs fit in memory one at a time.
 
@@ -91,12 +94,12 @@ class Loop:
                     return
 
     def _backpropagate(self, examples: Indexes, step: int) -> float:
-        total = []
+        total, count = [], self.objective.count(examples)
         for term in self.objective.losses(self.processes.share(examples), (self.recipe.seed, step)):
             # Each term is divided by the whole step's count, so the terms add up to the batch's mean.
-            (term / len(examples)).backward()
+            (term / count).backward()
             total.append(term.detach())
-        return float(sum(total)) / len(examples)
+        return float(sum(total)) / count
 
     def _end_epoch(self, history: History) -> bool:
         """Validate, and return whether to stop early."""

@@ -3,6 +3,7 @@
 import atexit
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 import xxhash
@@ -42,6 +43,14 @@ class Processes:
             with _together():
                 distributed.all_reduce(tensor, group=self._group)
         return tensor
+
+    def joined(self, items: list[Any]) -> list[Any]:
+        """Every process's, end to end."""
+        lists = [items] * self.count
+        if self.count > 1:
+            with _together():
+                distributed.all_gather_object(lists, items, group=self._group)
+        return [item for one in lists for item in one]
 
     def leaders(self, number: int) -> int:
         """The number that the leading process gives. The others wait for it."""

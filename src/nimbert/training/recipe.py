@@ -12,6 +12,18 @@ DEFAULT_MODELS: dict[Language, str] = {
     "chinese": "google-bert/bert-base-chinese",
     "other": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 }
+# A model that already does the task needs far fewer examples.
+_MODELS_FOR_TASKS: dict[tuple[str, Language], str] = {
+    ("answer", "english"): "distilbert/distilbert-base-cased-distilled-squad",
+    ("embed", "english"): "sentence-transformers/all-MiniLM-L6-v2",
+    ("embed", "chinese"): DEFAULT_MODELS["other"],
+    ("correct", "other"): DEFAULT_MODELS["chinese"],
+    ("correct", "english"): DEFAULT_MODELS["chinese"],
+}
+
+
+def default_model(task: str, language: Language) -> str:
+    return _MODELS_FOR_TASKS.get((task, language), DEFAULT_MODELS[language])
 
 
 @dataclass(kw_only=True)
@@ -72,12 +84,15 @@ def dev_rows(rows: int) -> int:
     return min(rows // 10, 2000)
 
 
-def plan(choices: Choices, config: EncoderConfig, *, rows: int, classes: int) -> Recipe:
-    batch_size = choices.batch_size or (32 if rows >= 2000 else 16)
+def plan(
+    choices: Choices, config: EncoderConfig, *, rows: int, classes: int, task: str = "classify"
+) -> Recipe:
+    passages = task == "answer"  # a row is then ten times the work
+    batch_size = choices.batch_size or (8 if passages else 32 if rows >= 2000 else 16)
     # Small data collapses to one class unless it gets enough steps, and so do many classes.
     fewest_steps, most_epochs = (5000, 200) if choices.freeze else (max(120, 20 * classes), 20)
     enough = math.ceil(fewest_steps / math.ceil(rows / batch_size))
-    epochs = choices.epochs or max(3 if rows < 8000 else 2, min(enough, most_epochs))
+    epochs = choices.epochs or max(3 if rows < 8000 and not passages else 2, min(enough, most_epochs))
     # 1e-4 for DistilBERT, 5e-5 for BERT-base and 2e-5 for BERT-large, which diverges with more.
     lr = choices.lr or (
         2e-3 if choices.freeze else min(1e-4, 1e-4 * (768 * 6) / (config.width * config.layers))

@@ -1,0 +1,190 @@
+"""From a label's cell to what it says for each task: names, a number, spans, answers or the right text."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from nimbert.data import names
+from nimbert.data.examples import NO_LABEL, Example, Examples
+from nimbert.data.spans import Span, mentions, nearest, placed, without_overlaps
+from nimbert.data.table import cell_text, counted, log, quoted, row_error
+from nimbert.data.values import structured
+from nimbert.errors import NimbertError
+
+_SEPARATORS = re.compile(r"[,;|，；、]")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_LEFT_OUT = object()
+
+
+@dataclass
+class _Notes:
+    """What was mended or left out, to be told once for each kind."""
+
+    table: Examples
+    rows: dict[str, list[int]] = field(default_factory=dict)
+
+    def add(self, example: Example, what: str) -> None:
+        self.rows.setdefault(what, []).append(example.row)
+
+    def tell(self) -> None:
+        for what, rows in self.rows.items():
+            log.warning(
+                "%s: %s with %s, first row %d", self.table.name, counted(len(set(rows)), "row"), what, rows[0]
+            )
+
+
+def annotated(table: Examples) -> tuple[str, list[Example]]:
+    """The task, and every example with its label read for it."""
+    examples, task = list(table), table.task
+    if table.presumed:
+        task = _task_of_labels(examples, table.name)
+        if task != "multilabel" and (rows := [one.row for one in examples if not one.label.strip()]):
+            raise row_error(table.name, rows[0], NO_LABEL)
+    if task in ("regress", "embed"):
+        _check_commas(examples, table.name)
+    if task in _READERS:
+        notes, read = _Notes(table), []
+        for example in examples:
+            try:
+                label = _READERS[task](example, notes)
+            except ValueError as error:
+                raise row_error(table.name, example.row, str(error)) from error
+            read += [] if label is _LEFT_OUT else [example._replace(label=label)]
+        notes.tell()
+        examples = read
+    if not examples:
+        raise NimbertError(f"{table.name} has no rows" + (" that can be used" if task in _READERS else ""))
+    return task, examples
+
+
+def _task_of_labels(examples: Sequence[Example], name: str) -> str:
+    classes = {names.fold_label(example.label) for example in examples} - {""}
+    lists = [split for label in classes if len(split := _split(label)) > 1]
+    parts = {part for found in lists for part in found}
+    listed = any(classes.issuperset(found) for found in lists) or len(parts) < len(lists)
+    if not all(map(names.NUMBER.fullmatch, classes)):
+        return "multilabel" if listed else "classify"
+    if lists and classes >= parts and any(found[1] != "5" for found in lists):
+        raise NimbertError(
+            f"{name}: {quoted(','.join(min(lists)))} may be a number or two labels: "
+            "pass --task regress or --task multilabel"
+        )
+    counts = len(examples) >= 20 and len(classes) > max(20, len(examples) / 2)
+    return "regress" if names.are_scores(classes) or counts else "classify"
+
+
+def _split(cell: Any) -> list[str]:
+    value = structured(cell)
+    parts = value if isinstance(value, list | tuple | set) else _SEPARATORS.split(cell_text(value))
+    return [text for part in parts if (text := cell_text(part).strip())]
+
+
+def _label_set(example: Example, notes: _Notes) -> tuple[str, ...]:
+    flags = notes.table.columns.flags
+    if not flags:
+        whole = isinstance(example.label, str) and names.fold_label(example.label) in notes.table.known_labels
+        return (example.label,) if whole else tuple(_split(example.label))
+    values = {name: names.fold_label(cell_text(example.cells.get(name))) for name in flags}
+    for name, value in values.items():
+        if value not in names.FLAGS:
+            raise ValueError(f"{quoted(name)} must be 0 or 1, not {quoted(value)}")
+    return tuple(name for name, value in values.items() if names.FLAGS[value])
+
+
+def _check_commas(examples: Sequence[Example], name: str) -> None:
+    """1,234 is a little over one only where other rows show that the comma is the decimal mark."""
+    commas = [example for example in examples if "," in (example.label or "")]
+    if commas and all(_THOUSANDS.fullmatch(example.label.strip()) for example in commas):
+        problem = f"write {quoted(commas[0].label)} without a comma, which could mark decimals or thousands"
+        raise row_error(name, commas[0].row, problem)
+
+
+def _number(example: Example, _: _Notes) -> float | None:
+    if example.label is None:
+        return None
+    text = names.fold(example.label).replace("−", "-")
+    value = float(text.replace(",", ".")) if names.NUMBER.fullmatch(text) else math.nan
+    if not abs(value) < 1e30:
+        raise ValueError(f"{quoted(example.label)} is not a number that can be learnt")
+    return value
+
+
+def _entities(example: Example, notes: _Notes) -> object:
+    if not isinstance(example.label, list) and not cell_text(example.label).strip():
+        notes.add(example, "no annotation, left out")
+        return _LEFT_OUT
+    stated = mentions(example.label)
+    if stated is None or not all(one.label for one in stated):
+        raise ValueError(f'expected spans such as [[0, 5, "PER"]], not {quoted(cell_text(example.label))}')
+    spans = [placed(example.text, one) for one in stated]
+    if any(
+        not one.start <= span.start < span.end <= one.end for one, span in zip(stated, spans, strict=True)
+    ):
+        notes.add(example, "offsets that miss their span's text, moved to it")
+    if len(kept := without_overlaps(spans)) < len(set(spans)):
+        notes.add(example, "overlapping spans, of which the longer is kept")
+    if not spans and not notes.table.implicit:
+        notes.add(example, "no spans, read as having no entities")
+    return tuple(kept)
+
+
+def _answers(example: Example, notes: _Notes) -> tuple[Span, ...]:
+    """A span's label is the answer's text. One that is not in the context starts at -1."""
+    context, spans = example.pair or "", []
+    for text, stated in _stated_answers(example):
+        words = text.strip()
+        expected = None if stated is None else stated + text.index(words)
+        start = nearest(context, words, expected or 0)
+        if start < 0 and (found := re.search(re.escape(words), context, re.IGNORECASE)):
+            start = found.start()
+        if start >= 0 and expected not in (None, start):
+            notes.add(example, "an offset that misses its answer's text, moved to it")
+        spans.append(Span(start, start + len(words), words))
+    if spans and all(span.start < 0 for span in spans):
+        notes.add(example, "no answer that is in the context, which can be scored but not learnt")
+    return tuple(spans)
+
+
+def _stated_answers(example: Example) -> Iterator[tuple[str, int | None]]:
+    in_context = isinstance(example.label, str) and example.label in (example.pair or "")
+    value = example.label if in_context else structured(example.label)
+    if not isinstance(value, Mapping | list | tuple):
+        starts = (cell for name, cell in example.cells.items() if names.key(name) in names.ANSWER_STARTS)
+        value = {"text": value, "answer_start": next(starts, None)}
+    if (
+        isinstance(value, Mapping)
+        and isinstance(texts := structured(value.get("text")), list)
+        and not in_context
+    ):
+        places = structured(value.get("answer_start"))
+        places = places if isinstance(places, list) and len(places) == len(texts) else [None] * len(texts)
+        value = [{"text": text, "answer_start": place} for text, place in zip(texts, places, strict=True)]
+    for item in [value] if isinstance(value, Mapping) else value:
+        answer = item if isinstance(item, Mapping) else {"text": item}
+        if "text" not in answer:
+            raise ValueError("an answer needs a text")
+        start = cell_text(answer.get("answer_start", answer.get("start"))).strip()
+        if (text := cell_text(answer["text"])).strip():
+            yield text, int(start) if re.fullmatch(r"-?\d{1,12}", start) else None
+
+
+def _right_text(example: Example, notes: _Notes) -> object:
+    if example.label is None or len(example.label) == len(example.text):
+        return example.label
+    wrong, right = example.text.strip(), example.label.strip()
+    if len(wrong) == len(right):
+        return example.text.replace(wrong, right, 1)
+    notes.add(example, "texts of unequal length, left out since characters are only ever replaced")
+    return _LEFT_OUT
+
+
+_READERS: dict[str, Callable[[Example, _Notes], object]] = {
+    "multilabel": _label_set,
+    "regress": _number,
+    "embed": _number,
+    "tag": _entities,
+    "answer": _answers,
+    "correct": _right_text,
+}

@@ -1,0 +1,83 @@
+"""The pieces that several tasks are made of."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nimbert.backends.ops import Floats, Ops, Tensor
+from nimbert.checkpoints.checkpoint import Checkpoint
+from nimbert.models.blocks import Shapes, linear_shapes
+from nimbert.models.config import EncoderConfig
+from nimbert.tasks.task import Trainable
+from nimbert.text.tokenizer import Text
+
+_CLOSEST_SHARE = 0.15
+_QUERY_CHARACTERS = 30
+
+
+@dataclass(frozen=True)
+class Pooled(Trainable):
+    """transformers' head for a whole text, with an output for each label."""
+
+    architecture: ClassVar[str] = "ForSequenceClassification"
+    problem_type: ClassVar[str]
+    labels: tuple[str, ...]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.labels
+
+    def head(self, ops: Ops[Tensor], features: Tensor, config: EncoderConfig) -> Tensor:
+        return pooled_head(ops, features, config, "head.output")
+
+    def head_shapes(self, config: EncoderConfig) -> Shapes:
+        return pooled_shapes(config, "head.output", len(self.labels))
+
+    def hub_config(self, base: Checkpoint) -> dict[str, object]:
+        return super().hub_config(base) | {"problem_type": self.problem_type}
+
+
+def pooled_head(ops: Ops[Tensor], features: Tensor, config: EncoderConfig, output: str) -> Tensor:
+    text = ops.pool(features, "mean")
+    hidden = ops.linear(text, "head.hidden", activation=config.head_activation, dropout=config.head_dropout)
+    return ops.linear(hidden, output)
+
+
+def pooled_shapes(config: EncoderConfig, output: str, count: int) -> Shapes:
+    return linear_shapes("head.hidden", config.width, config.width) | linear_shapes(
+        output, config.width, count
+    )
+
+
+def softmax(logits: Floats) -> NDArray[np.float64]:
+    odds = np.exp(logits - logits.max(axis=-1, keepdims=True), dtype=np.float64)
+    # Unlike `sum`, this adds in one order whatever the batch's shape.
+    return odds / odds.cumsum(axis=-1)[..., -1:]  # type: ignore[no-any-return]
+
+
+def share_overturned(leads: NDArray[Any], rough_leads: NDArray[Any]) -> float:
+    """An estimate, since a few hundred texts are too few to count events as rare as 1 in 200.
+
+    A call changes when the error in its lead is negative, which it is half the time, and larger than
+    the lead. The closest calls show how common small leads are.
+    """
+    closest = np.argsort(leads)[: max(5, round(_CLOSEST_SHARE * len(leads)))]
+    density = len(closest) / len(leads) / max(leads[closest[-1]], 1e-12)
+    return min(1.0, float(density * np.abs(rough_leads - leads)[closest].mean() / 2))
+
+
+def rarest(labels: Sequence[Collection[Any]]) -> list[int]:
+    """A number for each row's rarest label."""
+    counts = Counter(label for row in labels for label in row)
+    ranks = {label: rank for rank, (label, _) in enumerate(counts.most_common())}
+    return [max((ranks[label] for label in row), default=-1) for row in labels]
+
+
+def as_queries(texts: list[Text]) -> list[Text]:
+    """Each text after its own opening or, by turns, after another's."""
+    plain = ["".join(text) for text in texts]
+    return [(plain[i - i % 2][:_QUERY_CHARACTERS], text) for i, text in enumerate(plain)]

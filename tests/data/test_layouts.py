@@ -1,0 +1,277 @@
+"""Each task's files, as people and their tools write them, give the same examples."""
+
+import json
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import DATA, needs_data
+
+from nimbert import NimbertError
+from nimbert.data import Columns, annotated, read_examples
+
+
+def read(source, task=None, **asked):
+    found, examples = annotated(read_examples(source, Columns(**asked), labelled=True, task=task))
+    return found, [(example.input, example.label) for example in examples]
+
+
+def lines(*rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def conll(tags, gap=" "):
+    first, second = (
+        zip(s.split(), t.split(), strict=True) for s, t in zip(TEXTS, tags.split("/"), strict=True)
+    )
+    return "\n".join("".join(f"{word}{gap}{tag}\n" for word, tag in sentence) for sentence in (first, second))
+
+
+TEXTS = ["Ann Lee saw Rome", "# fine"]
+SPANS = [(0, 7, "PER"), (12, 16, "LOC")]
+BIO = "B-PER I-PER O B-LOC/O O"
+
+
+def tool(key, span):
+    return lines({"text": TEXTS[0], key: [span(*one) for one in SPANS]}, {"text": TEXTS[1], key: []})
+
+
+def studio(text, spans):
+    results = [
+        {"value": {"start": a, "end": b, "text": text[a:b], "labels": [label]}} for a, b, label in spans
+    ]
+    return {"id": 1, "data": {"text": text}, "annotations": [{"result": results}]}
+
+
+TAGGED = {
+    "bio.conll": conll(BIO),
+    "io.txt": "-DOCSTART- O\n\n" + conll("I-PER I-PER O I-LOC/O O"),
+    "bioes.tsv": conll("B-PER E-PER O S-LOC/O O", "\t").replace("\n\n", "\n\t\n").replace("\n", "\r\n"),
+    "bmes.txt": "token tag\n" + conll("b_PER e_PER o s_LOC/o o"),
+    "columns.txt": conll(BIO, " NN B-NP "),
+    "ours.jsonl": tool("entities", lambda a, b, c: {"start": a, "end": b, "text": TEXTS[0][a:b], "label": c}),
+    "doccano.jsonl": tool("label", lambda *span: span),
+    "doccano-relations.jsonl": tool(
+        "entities", lambda a, b, c: {"start_offset": a, "end_offset": b, "label": c}
+    ),
+    "studio.json": json.dumps([studio(TEXTS[0], SPANS), studio(TEXTS[1], [])]),
+    "pandas.csv": f'text,spans\n{TEXTS[0]},"{SPANS}"\n{TEXTS[1]},[]\n',
+    "tokens.jsonl": lines(
+        *({"tokens": s.split(), "ner_tags": t.split()} for s, t in zip(TEXTS, BIO.split("/"), strict=True))
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TAGGED)
+def test_entities(save, name):
+    assert read(save(name, TAGGED[name])) == ("tag", [(TEXTS[0], tuple(SPANS)), (TEXTS[1], ())])
+
+
+def test_chinese_characters_are_joined_without_spaces(save):
+    path = save("a.bmes", "高 B-NAME\n勇 E-NAME\n1 O\n9 O\n\n好 O\n")
+    assert read(path)[1][0] == ("高勇19", ((0, 2, "NAME"),))
+
+
+def test_conllu_gives_parts_of_speech(save):
+    rows = [
+        ("1-2", "don't", "_", "_"),
+        ("1", "do", "AUX", "VB"),
+        ("2", "n't", "PART", "RB"),
+        ("3", ".", "PUNCT", "."),
+    ]
+    body = "".join(f"{n}\t{w}\t_\t{upos}\t{xpos}\t_\t0\tdep\t_\tSpaceAfter=No\n" for n, w, upos, xpos in rows)
+    path = save("a.conllu", f"# sent_id = 1\n# text = don't.\n{body}\n")
+    assert read(path) == ("tag", [("do n't.", ((0, 2, "AUX"), (3, 6, "PART"), (6, 7, "PUNCT")))])
+    assert [label for *_, label in read(path, label="XPOS")[1][0][1]] == ["VB", "RB", "."]
+
+
+def test_plain_tags_are_one_for_each_word_and_single_words_stay_classes(save):
+    assert read(save("pos.txt", "big ADJ\nred ADJ\n. PUNCT\n\n" * 4))[1][0][1] == (
+        (0, 3, "ADJ"),
+        (4, 7, "ADJ"),
+        (8, 9, "PUNCT"),
+    )
+    assert read(save("names.tsv", "Ann\tf\nBob\tm\nCy\tm\n\n" * 4), text=("1",))[0] == "classify"
+
+
+def test_what_is_wrong_with_spans_is_mended_and_reported(save, said):
+    shifted = {"start": 3, "end": 7, "text": "Rome", "label": "LOC"}  # counted in UTF-16, as browsers do
+    rows = [
+        {"text": "😀 Rome", "spans": [shifted]},
+        {"text": "New York", "spans": [[4, 8, "A"], [0, 8, "B"]]},
+    ]
+    rows += [{"text": "not yet"}, {"text": "nothing", "spans": []}]
+    assert [spans for _, spans in read(save("a.jsonl", lines(*rows)))[1]] == [
+        ((2, 6, "LOC"),),
+        ((0, 8, "B"),),
+        (),
+    ]
+    for row, what in enumerate(["moved to it", "the longer is kept", "left out", "no entities"], 1):
+        assert f"{what}, first row {row}" in said.text
+
+
+CONTEXT = "Rome, or Rome"
+QAS = [
+    {"question": "Where?", "answers": [{"text": "Rome", "answer_start": 8}]},
+    {"question": "Who?", "answers": [], "is_impossible": True},
+]
+QUESTIONS = {
+    "squad.json": json.dumps({"version": "2", "data": [{"paragraphs": [{"context": CONTEXT, "qas": QAS}]}]}),
+    "hub.jsonl": lines(
+        {"context": CONTEXT, "question": "Where?", "answers": {"text": ["Rome"], "answer_start": [9]}},
+        {"context": CONTEXT, "question": "Who?", "answers": {"text": [], "answer_start": []}},
+    ),
+    "table.csv": f"Question;Context;Answer;answer_start\nWhere?;{CONTEXT};Rome;9\nWho?;{CONTEXT};;\n",
+}
+
+
+@pytest.mark.parametrize("name", QUESTIONS)
+def test_questions(save, said, name):
+    expected = [(("Where?", CONTEXT), ((9, 13, "Rome"),)), (("Who?", CONTEXT), ())]
+    assert read(save(name, QUESTIONS[name])) == ("answer", expected)
+    assert ("moved to it, first row 1" in said.text) == (name == "squad.json")
+
+
+MARKED = "<e2>Fire</e2> makes <e1>smoke</e1>"
+PLAIN = "Fire makes smoke"
+RELATIONS = {
+    "marks.csv": f"text,label\n{MARKED},cause\n",
+    "semeval.txt": f'1\t"{MARKED}"\r\ncause\r\nComment:\r\n\r\n',
+    "names.csv": f"text,head,tail,relation\n{PLAIN},smoke,Fire,cause\n",
+    "opennre.jsonl": lines(
+        {"text": PLAIN, "h": {"pos": [11, 16]}, "t": {"pos": [0, 4]}, "relation": "cause"}
+    ),
+    "spans.jsonl": lines({"text": PLAIN, "entities": [[11, 16], [0, 4]], "relation": "cause"}),
+    "doccano.jsonl": lines(
+        {
+            "text": PLAIN,
+            "entities": [
+                {"id": 7, "start_offset": 0, "end_offset": 4},
+                {"id": 8, "start_offset": 11, "end_offset": 16},
+            ],
+            "relations": [{"from_id": 8, "to_id": 7, "type": "cause"}],
+        }
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RELATIONS)
+def test_relations(save, name):
+    task = "relate" if name == "doccano.jsonl" else None
+    assert read(save(name, RELATIONS[name]), task) == ("relate", [(MARKED, "cause")])
+
+
+SETS = {
+    "commas.csv": 'text,tags\nit is late,"a, b"\nit is lost,a\nit is fine,b\nit is here,\n',
+    "bars.tsv": "text\tlabels\nit is late\ta|b\nit is lost\ta\nit is fine\tb\nit is here\t\n",
+    "pandas.csv": "text,labels\nlate,\"['a', 'b']\"\nlost,['a']\nfine,['b']\nhere,[]\n",
+    "lists.jsonl": lines(
+        *(
+            {"text": f"it is {t}", "labels": list(s)}
+            for t, s in [("late", "ab"), ("lost", "a"), ("fine", "b"), ("here", "")]
+        )
+    ),
+    "flags.csv": "id,text,a,b\n0,it is late,1,TRUE\n1,it is lost,1,0\n1,it is fine,0,1.0\n0,it is here,,0\n",
+}
+
+
+@pytest.mark.parametrize("name", SETS)
+def test_sets_of_labels(save, name):
+    task, examples = read(save(name, SETS[name]))
+    assert (task, [labels for _, labels in examples]) == ("multilabel", [("a", "b"), ("a",), ("b",), ()])
+
+
+def table(labels, separator=";"):
+    return f"text{separator}label\n" + "".join(
+        f"text number {i}{separator}{x}\n" for i, x in enumerate(labels)
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "task"),
+    [
+        (table([i / 7 for i in range(30)]), "regress"),
+        (table([f"{i},25" for i in range(30)]), "regress"),
+        (table(range(1000, 1030)), "regress"),
+        (table([1, 2, 3, 4, 5] * 6), "classify"),
+        (table(["3", "3,5", "5"] * 6), "classify"),
+        (table(["Food, drink", "Cars, bikes", "Other"] * 6), "classify"),
+        ("wrong,right\n我再这里,我在这里\n好,好\n", "correct"),
+        ("我再这里\t我在这里\n对不气\t对不起\n", "correct"),
+        ("anchor,positive\nmy cat sat,a cat sits\nhe ran off,he runs\n", "embed"),
+        ("question,context,answer,label\nWhy?,It is so,so,easy\nHow?,Like this,this,hard\n", "classify"),
+    ],
+)
+def test_the_task_is_inferred(save, content, task):
+    assert read(save("a.csv", content), text=("question",) if "context" in content else ())[0] == task
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "task", "message"),
+    [
+        ("a.csv", table(["1", "2", "1,2"]), None, "may be a number or two labels"),
+        ("a.csv", table(["1,200", "900"]), "regress", "row 2: write '1,200' without a comma"),
+        ("a.csv", table([1.5, "high"]), "regress", "row 3: 'high' is not a number"),
+        ("a.csv", table([1.5, ""]), "regress", "row 3: the label is missing"),
+        ("a.csv", table(["a", "", "b"]), None, "row 3: the label is missing"),
+        ("a.conll", "a B-X\n" * 12 + "b\n", None, "row 13: 1 columns where 2"),
+        (
+            "a.jsonl",
+            lines({"text": "ab", "label": [[0, 9, "X"]]}),
+            None,
+            "row 1: the span from 0 to 9 does not fit",
+        ),
+        (
+            "a.jsonl",
+            lines({"text": "ab", "label": [[0, 1, "X", "z"]]}),
+            None,
+            "row 1: the span 'z' is not in",
+        ),
+        ("a.jsonl", lines({"tokens": ["a"], "tags": [3]}), None, "row 1: the tags must be names"),
+        ("a.json", json.dumps({"data": [{"paragraphs": [{"qas": [{}]}]}]}), None, "SQuAD's layout"),
+        ("a.csv", "text,e1,e2,label\na b,a,c,x\n", "relate", "row 2: the span 'c' is not in the text"),
+    ],
+)
+def test_bad_input_gets_its_row(save, name, content, task, message):
+    with pytest.raises(NimbertError, match=message):
+        read(save(name, content), task)
+
+
+KEYS = """text label entities relations start end data annotations result value qas paragraphs question
+    context answers tokens tags h t pos relation wrong right answer_start"""
+keys = st.sampled_from(KEYS.split())
+values = st.recursive(
+    st.none() | st.integers(-1, 3) | st.sampled_from(["", "a b", "好", "B-X", "[]"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3),
+)
+
+
+@given(
+    st.lists(st.dictionaries(keys, values, max_size=4), max_size=3),
+    st.sampled_from([None, "multilabel", "regress", "tag", "answer", "relate", "correct", "embed"]),
+)
+def test_no_rows_give_anything_but_examples_or_a_message(rows, task):
+    with suppress(NimbertError):
+        assert read(rows, task)[1]
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("name", "task", "rows"),
+    [
+        ("goemotions/dev.tsv", "multilabel", 5426),
+        ("wnut17/wnut17train.conll", "tag", 3394),
+        ("wikigold/wikigold.conll.txt", "tag", 1696),
+        ("resume_ner/dev.char.bmes", "tag", 463),
+        ("weibo_ner/weiboNER_2nd_conll.dev", "tag", 270),
+        ("cmrc2018/cmrc2018_dev.json", "answer", 3219),
+        ("squad2/dev-v2.0.json", "answer", 6078),
+        ("semeval2010_task8/TRAIN_FILE.TXT", "relate", 8000),
+        ("afqmc/dev.txt", "classify", 4316),
+        ("sick/SICK_trial.txt", "classify", 500),
+    ],
+)
+def test_public_data(name, task, rows):
+    found, examples = read(DATA / name)
+    assert (found, len(examples)) == (task, rows)
