@@ -1,0 +1,1 @@
+"""Every task on real data: its scores, and what decoding costs."""
