@@ -7,7 +7,7 @@ import socket
 import numpy as np
 import pytest
 import torch
-from support import DATA, needs_data
+from support import DATA, load_published, needs_data
 from twins import assert_same, cosines, reference, reference_scores, scores
 
 import nimbert
@@ -21,15 +21,6 @@ TEXTS = [*builtin_texts()[0][:12], "", " iPhone 15很好用 😀 ", ("Is it far?
 
 def large(name):
     return pytest.param(name, marks=pytest.mark.slow)
-
-
-def load(name, **options):
-    try:
-        return nimbert.load(name, **options)
-    except nimbert.NimbertError as error:
-        if "hub" not in str(error):
-            raise
-        pytest.skip(str(error))
 
 
 def sst2():
@@ -65,13 +56,13 @@ def unlike_texts(count):
     ],
 )
 def test_hidden_states_equal_transformers(name):
-    ours = load(name, precision="fp32").embed(TEXTS, pooling="tokens")
+    ours = load_published(name, precision="fp32").embed(TEXTS, pooling="tokens")
     for states, theirs in zip(ours, reference(name, TEXTS, "AutoModel"), strict=True):
         assert_same(states, theirs.last_hidden_state[0])
 
 
 def test_a_classifier_equals_transformers():
-    model = load(SENTIMENT, precision="fp32")
+    model = load_published(SENTIMENT, precision="fp32")
     assert model.labels == ("NEGATIVE", "POSITIVE")
     assert_same(scores(model, TEXTS), reference_scores(SENTIMENT, TEXTS))
     assert_same(model.inspect(TEXTS[0]).attention, torch.cat(reference(SENTIMENT, TEXTS[:1])[0].attentions))
@@ -89,13 +80,13 @@ def test_vectors_equal_sentence_transformers(name):
     from sentence_transformers import SentenceTransformer
 
     texts = [*TEXTS[:-1], max(builtin_texts()[0], key=len)]
-    ours = load(name, precision="fp32").embed(texts, long="truncate")
+    ours = load_published(name, precision="fp32").embed(texts, long="truncate")
     assert_same(ours, SentenceTransformer(name, device="cpu").encode(texts))
 
 
 @pytest.mark.parametrize("name", [MINILM, SENTIMENT])
 def test_a_cached_model_loads_without_the_network(name, monkeypatch):
-    load(name)
+    load_published(name)
     attempts = []
     monkeypatch.setattr(socket, "getaddrinfo", lambda *arguments: attempts.append(arguments))
     monkeypatch.setattr(socket.socket, "connect", lambda *arguments: attempts.append(arguments))
@@ -115,7 +106,7 @@ def test_a_cached_model_loads_without_the_network(name, monkeypatch):
     ],
 )
 def test_auto_keeps_its_promise_on_vectors(name):
-    exact, auto = load(name, precision="fp32"), load(name)
+    exact, auto = load_published(name, precision="fp32"), load_published(name)
     if isa.chosen().int8_is_faster:
         assert auto.info().check.int8_share >= 0.9
     for texts in (sst2()[:100], *unlike_texts(60)):
@@ -124,7 +115,9 @@ def test_auto_keeps_its_promise_on_vectors(name):
 
 @needs_data
 def test_auto_keeps_its_promise_on_labels():
-    exact, auto = (load(SENTIMENT, precision=precision).predict(sst2()) for precision in ("fp32", "auto"))
+    exact, auto = (
+        load_published(SENTIMENT, precision=precision).predict(sst2()) for precision in ("fp32", "auto")
+    )
     assert np.mean([a.label == b.label for a, b in zip(exact, auto, strict=True)]) >= 0.995
 
 
@@ -132,5 +125,7 @@ def test_auto_keeps_its_promise_on_labels():
 @pytest.mark.slow
 def test_on_texts_foreign_to_a_classifier_only_toss_ups_change():
     texts = [text for kind in unlike_texts(400) for text in kind]
-    exact, auto = (load(SENTIMENT, precision=precision).predict(texts) for precision in ("fp32", "auto"))
+    exact, auto = (
+        load_published(SENTIMENT, precision=precision).predict(texts) for precision in ("fp32", "auto")
+    )
     assert all(a.label == b.label or a.score < 0.6 for a, b in zip(exact, auto, strict=True))

@@ -98,7 +98,7 @@ CASES = {
 }
 
 
-def _source(data: str | Callable[[], object] | None) -> object:
+def source(data: str | Callable[[], object] | None) -> object:
     return data() if callable(data) else data and DATA / data
 
 
@@ -112,9 +112,9 @@ def main() -> None:
         case = CASES[name]
         model = chosen.folder / name if case.train else case.model
         if case.train and not model.exists():
-            train, dev = _source(case.train), _source(case.dev)
+            train, dev = source(case.train), source(case.dev)
             nimbert.finetune(train, model, dev=dev, model=case.model, **case.columns, **case.options)
-        scores = nimbert.evaluate(model, _source(case.test), **case.columns).flat()
+        scores = nimbert.evaluate(model, source(case.test), **case.columns).flat()
         shown = (
             f"{score} {100 * scores[score]:.1f}" + (f" ({floor})" if floor else "")
             for score, floor in case.shown.items()
