@@ -31,7 +31,7 @@ def exact(name, **options):
 
 
 def raw(model, texts):
-    (outputs,) = model._run(model.task_for(), texts, None, None)
+    (outputs,) = model.runner.outputs(model.runner.task(), texts)
     return outputs
 
 
@@ -52,9 +52,9 @@ def test_the_torch_path_that_a_gpu_takes_agrees_with_the_engine(twin, task):
     model = exact(twin(**changes))
     outputs, gpu = (
         raw(model, texts),
-        Gpu(model.checkpoint.config, model._engine.weights, bf16=False, device="cpu"),
+        Gpu(model.checkpoint.config, model.runner.engine.weights, bf16=False, device="cpu"),
     )
-    (theirs,) = gpu.outputs(model.task_for(), [outputs.encoded])
+    (theirs,) = gpu.outputs(model.runner.task(), [outputs.encoded])
     assert_same(*(x[:, 1] if task == "fill" else x for x in (outputs.values, theirs)))
 
 

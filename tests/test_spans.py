@@ -161,9 +161,9 @@ def test_decoding_gives_the_best_valid_sequence(tags, seed):
 def test_a_correction_is_han_for_han_in_the_original(load, text):
     model = load("MaskedLM", task="correct")
     text += " My iPhone 很慢"
-    eager = replace(model.task_for(), threshold=1e-6)
+    eager = replace(model.runner.task(), threshold=1e-6)
     ((result,), (none,)) = (
-        model.results(task, [text], Detail()) for task in (eager, replace(eager, threshold=1.1))
+        model.runner.results(task, [text], Detail()) for task in (eager, replace(eager, threshold=1.1))
     )
     changed = [at for at, (a, b) in enumerate(zip(text, result.text, strict=True)) if a != b]
     assert changed == [edit.start for edit in result.edits] != []

@@ -113,9 +113,9 @@ def test_the_task_is_inferred_learnt_scored_and_predicted(trained, tmp_path, tas
 def test_transformers_opens_what_was_saved(trained, task, head, text):
     folder = trained(task).checkpoint.address
     model, (out,) = nimbert.load(folder, precision="fp32"), reference(folder, [text], f"AutoModelFor{head}")
-    (ours,) = model._run(model.task_for(), [text], None, None)
+    (ours,) = model.runner.outputs(model.runner.task(), [text])
     if task == "correct":
-        ids = list(model.task_for().characters.values())
+        ids = list(model.runner.task().characters.values())
         assert ours.values[3, 1] == pytest.approx(out.logits[0, 4, ids].softmax(0).max().item(), abs=1e-4)
     elif task == "answer":
         assert_same(ours.values, torch.cat([out.start_logits, out.end_logits]).T[ours.encoded.read_rows])
@@ -137,9 +137,9 @@ def test_values_come_in_the_datas_own_units(trained):
 
 
 def test_thresholds_are_tuned_on_dev_and_saved(trained):
-    assert len(set(trained("multilabel").task_for().thresholds)) == 3
+    assert len(set(trained("multilabel").runner.task().thresholds)) == 3
     model = trained("answer")
-    assert model.task_for().threshold not in (0, None)
+    assert model.runner.task().threshold not in (0, None)
     assert model.predict({"question": "a card", "context": "my river was"}).text is None
     assert model.predict({"question": "a card", "context": "my cat was"}).text == "cat"
 
@@ -174,7 +174,7 @@ def test_splitting_a_batch_changes_no_loss(base, tmp_path, monkeypatch, task):
     def weights(name):
         options = {"task": task.replace("scored", "embed"), "precision": "fp32", "epochs": 1, "device": "cpu"}
         model = nimbert.finetune(rows_for(task, 48), tmp_path / name, model=base, **options)
-        return model._engine.weights["blocks.0.feed_forward.up.weight"]
+        return model.runner.engine.weights["blocks.0.feed_forward.up.weight"]
 
     whole = weights("whole")
     monkeypatch.setattr(network, "TOKEN_BUDGET", 30)
@@ -193,7 +193,10 @@ def test_a_stopped_run_resumes_to_the_same_model(base, tmp_path, monkeypatch, ta
         )
         nimbert.finetune(rows, tmp_path / "resumed", **options)
     resumed = nimbert.finetune(rows, tmp_path / "resumed", **options)
-    assert (resumed.checkpoint.digest, resumed.task_for()) == (whole.checkpoint.digest, whole.task_for())
+    assert (resumed.checkpoint.digest, resumed.runner.task()) == (
+        whole.checkpoint.digest,
+        whole.runner.task(),
+    )
 
 
 def test_two_processes_tag_as_one_does(base, tmp_path):
@@ -212,9 +215,11 @@ def test_two_processes_tag_as_one_does(base, tmp_path):
     ]
     flags = [f"--{name}={value}" for name, value in options.items()]
     subprocess.run([*launch, "finetune", "rows.json", "--out", "two", *flags], cwd=tmp_path, check=True)
-    name = "head.output.tags.weight"
+    name = "blocks.1.feed_forward.down.weight"
     np.testing.assert_allclose(
-        nimbert.load(tmp_path / "two")._engine.weights[name], alone._engine.weights[name], atol=1e-4
+        nimbert.load(tmp_path / "two").runner.engine.weights[name],
+        alone.runner.engine.weights[name],
+        atol=1e-4,
     )
 
 
@@ -222,7 +227,7 @@ def test_two_processes_tag_as_one_does(base, tmp_path):
 def test_a_frozen_encoder_learns_only_its_head(base, tmp_path, task):
     model = nimbert.finetune(rows_for(task, 64), tmp_path / "model", model=base, freeze=True)
     name = "blocks.1.feed_forward.down.weight"
-    assert np.array_equal(model._engine.weights[name], nimbert.load(base)._engine.weights[name])
+    assert np.array_equal(model.runner.engine.weights[name], nimbert.load(base).runner.engine.weights[name])
     assert task == "regress" or nimbert.evaluate(model, rows_for(task, 64)).f1 > 0.9
 
 

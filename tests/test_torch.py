@@ -97,7 +97,7 @@ def test_the_tour_quotes_the_code_as_it_is():
 
 
 def on_torch(model, device, *, bf16):
-    gpu = Gpu(model.checkpoint.config, model._engine.weights, bf16=bf16, device=device)
+    gpu = Gpu(model.checkpoint.config, model.runner.engine.weights, bf16=bf16, device=device)
     (vectors,) = gpu.outputs(
         Embed("mean", False), [model.checkpoint.tokenizer.encode([*TEXTS, LONG], POSITIONS)]
     )

@@ -18,9 +18,7 @@ import nimbert
 from benchmarks.tasks.accuracy import CASES, CHINESE, source
 from benchmarks.workloads import DATA, MINILM
 from nimbert.data import read_examples
-from nimbert.runtime.batches import in_parts
 from nimbert.runtime.inputs import slabs
-from nimbert.text.reading import Reading
 from nimbert.training import finetune, losses
 from nimbert.training.history import Validation
 from nimbert.training.loop import Loop
@@ -42,13 +40,12 @@ def _fastest(*works: Callable[[], object], rounds: int = 3) -> list[float]:
 
 def predicting(model: nimbert.Model, texts: list) -> tuple[int, float, float]:
     """The tokens, overlap included; the seconds end to end; and those of the network on ready tokens."""
-    task, engine = model.task_for(), model._engine
-    reading = Reading(model.checkpoint.tokenizer, task.limit(model.checkpoint), "window")
-    ready = [task.encode(reading, slab) for slab in slabs(texts, pairs=None, threads=engine.threads)]
-    pipeline = engine.pipeline(task)
+    runner, task = model.runner, model.runner.task()
+    reading = runner.reading(task, None)
+    ready = [task.encode(reading, slab) for slab in slabs(texts, pairs=None, threads=runner.engine.threads)]
 
     def network() -> None:
-        deque(in_parts(lambda parts: pipeline.outputs(parts, engine.threads), task, ready), maxlen=0)
+        deque(runner.network(task, ready), maxlen=0)
 
     return sum(slab.windows.rows for slab in ready), *_fastest(lambda: model.predict(texts), network)
 

@@ -49,6 +49,13 @@ TAGGED = {
     "io.txt": "-DOCSTART- O\n\n" + conll("I-PER I-PER O I-LOC/O O"),
     "bioes.tsv": conll("B-PER E-PER O S-LOC/O O", "\t").replace("\n\n", "\n\t\n").replace("\n", "\r\n"),
     "bmes.txt": "token tag\n" + conll("b_PER e_PER o s_LOC/o o"),
+    "titled.txt": "My first tagged data\n# a plain comment\nToken\tNER tag\n"
+    + conll(BIO.replace(" O", " 0"), "\t"),
+    "rows.csv": "word,tag\n" + conll(BIO, ","),
+    "kaggle.csv": "Sentence #,Word,POS,Tag\n"
+    "1,Ann,N,B-PER\n,Lee,N,I-PER\n,saw,V,O\n,Rome,N,B-LOC\n2,#,X,O\n,fine,A,O\n",
+    "numpy.csv": "tokens,ner_tags\n"
+    "['Ann' 'Lee' 'saw' 'Rome'],['B-PER' 'I-PER' 'O' 'B-LOC']\n['#' 'fine'],['O' 'O']\n",
     "columns.txt": conll(BIO, " NN B-NP "),
     "ours.jsonl": tool("entities", lambda a, b, c: {"start": a, "end": b, "text": TEXTS[0][a:b], "label": c}),
     "doccano.jsonl": tool("label", lambda *span: span),
@@ -71,6 +78,10 @@ def test_entities(save, name):
 def test_chinese_characters_are_joined_without_spaces(save):
     path = save("a.bmes", "高 B-NAME\n勇 E-NAME\n1 O\n9 O\n\n好 O\n")
     assert read(path)[1][0] == ("高勇19", ((0, 2, "NAME"),))
+
+
+def test_tags_may_come_first(save):
+    assert read(save("a.txt", "O Hi\nB-PER Ann\n"), label="1")[1] == [("Hi Ann", ((3, 6, "PER"),))]
 
 
 def test_conllu_gives_parts_of_speech(save):
@@ -122,6 +133,9 @@ QUESTIONS = {
         {"context": CONTEXT, "question": "Where?", "answers": {"text": ["Rome"], "answer_start": [9]}},
         {"context": CONTEXT, "question": "Who?", "answers": {"text": [], "answer_start": []}},
     ),
+    "numpy.tsv": "question\tcontext\tanswers\n"
+    f"Where?\t{CONTEXT}\t{{'text': array(['Rome'], dtype=object), 'answer_start': array([9])}}\n"
+    f"Who?\t{CONTEXT}\t{{'text': array([], dtype=object), 'answer_start': array([], dtype=int32)}}\n",
     "table.csv": f"Question;Context;Answer;answer_start\nWhere?;{CONTEXT};Rome;9\nWho?;{CONTEXT};;\n",
 }
 
@@ -197,6 +211,16 @@ def table(labels, separator=";"):
         (table([1, 2, 3, 4, 5] * 6), "classify"),
         (table(["3", "3,5", "5"] * 6), "classify"),
         (table(["Food, drink", "Cars, bikes", "Other"] * 6), "classify"),
+        (table([i // 2 for i in range(60)]), "classify"),
+        (table([f"{i},498,000" for i in range(1, 30)]), "regress"),
+        (table(["a|b", "c|d", "a", "c"]), "multilabel"),
+        ("review,Mood Label,verified,new\n" + "so good,up,1,0\nso bad,down,0,1\n" * 4, "classify"),
+        (
+            "question,passage,answer\n"
+            + "".join(f"Is {i}?,Not {i} eyes,{x}\n" for i, x in enumerate(["yes", "no"] * 3)),
+            "classify",
+        ),
+        ("text\tlabel\n很好\tL-1\n不好\tL-2\n", "classify"),
         ("wrong,right\n我再这里,我在这里\n好,好\n", "correct"),
         ("我再这里\t我在这里\n对不气\t对不起\n", "correct"),
         ("anchor,positive\nmy cat sat,a cat sits\nhe ran off,he runs\n", "embed"),
@@ -204,7 +228,7 @@ def table(labels, separator=";"):
     ],
 )
 def test_the_task_is_inferred(save, content, task):
-    assert read(save("a.csv", content), text=("question",) if "context" in content else ())[0] == task
+    assert read(save("a.csv", content), text=("question",) if "question" in content else ())[0] == task
 
 
 @pytest.mark.parametrize(
@@ -215,6 +239,9 @@ def test_the_task_is_inferred(save, content, task):
         ("a.csv", table([1.5, "high"]), "regress", "row 3: 'high' is not a number"),
         ("a.csv", table([1.5, ""]), "regress", "row 3: the label is missing"),
         ("a.csv", table(["a", "", "b"]), None, "row 3: the label is missing"),
+        ("a.csv", table([*(i / 7 for i in range(30)), "N/A"]), None, "row 32: 'N/A' is not a number"),
+        ("a.csv", "text,a,b\n" + "so good,1,0\n" * 9 + "so bad,?,1\n", None, "row 11: 'a' must be 0 or 1"),
+        ("a.conll", "a B-X\nb I-X\nc B-Y\n\n" * 4 + "d X\n", None, "row 17: the tag 'X' lacks a prefix"),
         ("a.conll", "a B-X\n" * 12 + "b\n", None, "row 13: 1 columns where 2"),
         (
             "a.jsonl",
@@ -236,6 +263,49 @@ def test_the_task_is_inferred(save, content, task):
 def test_bad_input_gets_its_row(save, name, content, task, message):
     with pytest.raises(NimbertError, match=message):
         read(save(name, content), task)
+
+
+def test_named_columns_hold_in_every_layout(save):
+    rows = [{"text": "Hi Ann", "tokens": ["Hi", "Ann"], "pos": ["X", "N"], "label": "greeting", "doc": "d"}]
+    assert read(rows)[0] == "classify"
+    assert (
+        next(iter(read_examples(rows, Columns(label="pos", group="doc"), labelled=True, task=None))).group
+        == "d"
+    )
+    path = save("a.conll", "d1 Hi O\nd1 Ann B-PER\n")
+    train = read_examples(path, Columns(("2",), group="1"), labelled=True, task=None)
+    dev = read_examples(path, labelled=True, remembered=train.columns, task="tag")
+    assert [(one.text, one.group) for one in (*train, *dev)] == [("Hi Ann", "d1"), ("Hi Ann", None)]
+
+
+def test_predicting_leaves_every_column_alone():
+    rows = [{"tokens": ["Hi", "Ann"], "ner_tags": [0, 1]}]
+    assert next(iter(read_examples(rows, labelled=False, task="tag"))).cells == rows[0] | {"text": "Hi Ann"}
+    rows = [{"title": "关于我的快递", "text": "我的快递还没有道"}]
+    assert next(iter(read_examples(rows, labelled=False, task="correct"))).text == rows[0]["text"]
+
+
+def test_a_span_given_by_its_text_is_a_whole_word():
+    row = {"question": "How many?", "context": "In 2015 it had 5, and then 5\xa0more", "answer": "5"}
+    found = read([row, row | {"answer_start": "27.0"}, row | {"answer": "5 More"}])[1]
+    assert [spans[0][:2] for _, spans in found] == [(15, 16), (27, 28), (27, 33)]
+    row = {"text": "New York City is in New York", "e1": "New York City", "e2": "New York", "relation": "in"}
+    assert read([row])[1][0][0] == "<e1>New York City</e1> is in <e2>New York</e2>"
+
+
+def test_a_label_that_first_occurs_late_is_kept(save):
+    path = save("a.csv", "text,a,b,c\n" + "so good,x,,\nso bad,,x,\n" * 600 + "so odd,,,x\n")
+    assert read(path)[1][-1][1] == ("c",)
+
+
+def test_label_studios_choices_are_classes():
+    task = {"data": {"text": "so good"}, "annotations": [{"result": [{"value": {"choices": ["up"]}}]}]}
+    assert read([task]) == ("classify", [("so good", "up")])
+
+
+@needs_data
+def test_weibos_numbers_are_no_part_of_its_text():
+    assert read(DATA / "weibo_ner/weiboNER_2nd_conll.dev")[1][0][0].startswith("口腔溃疡")
 
 
 KEYS = """text label entities relations start end data annotations result value qas paragraphs question

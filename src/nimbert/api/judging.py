@@ -34,7 +34,10 @@ class Answers:
     ) -> "Answers":
         truths = task.truths(examples, name)
         return cls(
-            task, examples, truths, list(model.results(task, (one.input for one in examples), Detail(), long))
+            task,
+            examples,
+            truths,
+            list(model.runner.results(task, (one.input for one in examples), Detail(), long)),
         )
 
     @cached_property

@@ -80,7 +80,7 @@ def complete(
         training["dev_rows"] = list(dict.fromkeys(example.row for example in data.dev))
     if data.dev:
         model = Model(str(draft), threads=threads, device="cpu")
-        task = model.task_for()
+        task = model.runner.task()
         assert isinstance(task, Trainable)
         answers = Answers.of(model, task, data.dev, "")
         scores = answers.evaluation(None)

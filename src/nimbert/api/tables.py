@@ -53,7 +53,7 @@ def evaluate(
     """
     check_min_precision(min_precision)
     model = opened(model, precision, threads, device)
-    chosen = model.task_for(task, labels, template)
+    chosen = model.runner.task(task, labels, template)
     if not isinstance(chosen, Trainable):
         raise NimbertError(
             f"{model.checkpoint.name} has no head for labels; finetune can give it one, "
@@ -75,7 +75,7 @@ def evaluate(
     answers = Answers.of(model, chosen, annotated(table)[1], table.name, long)
     if min_precision is not None:
         save_threshold(model, answers, min_precision)
-    return answers.evaluation(model.detail(chosen).unsure_below)
+    return answers.evaluation(model.runner.detail(chosen).unsure_below)
 
 
 def predict(
@@ -102,8 +102,8 @@ def predict(
     They are returned, or else streamed to `out`: a file, or "-" for JSON Lines on standard output.
     """
     model = opened(model, precision, threads, device)
-    chosen = model.task_for(task, labels, template)
-    detail = model.detail(chosen, all_scores, top_k)
+    chosen = model.runner.task(task, labels, template)
+    detail = model.runner.detail(chosen, all_scores, top_k)
     table = _read(model, chosen, data, asked_columns(text, pair), sheet, labelled=False)
     fields = chosen.fields(detail, pairs=table.columns.pair is not None)
 
@@ -114,7 +114,7 @@ def predict(
 
     def rows() -> Iterator[Row]:
         ahead, behind = tee(table)
-        results = model.results(chosen, map(checked, ahead), detail, long)
+        results = model.runner.results(chosen, map(checked, ahead), detail, long)
         names = {_free_name(field, table.headers): field for field in fields}
         for result, example in zip(results, behind, strict=True):
             if not names.keys().isdisjoint(example.cells):  # JSON Lines can bring a new key at any row
@@ -150,7 +150,7 @@ def embed(
             raise NimbertError(f"{out}: vectors are written to a .npy file")
         atomic.check_destination(out, overwrite=overwrite)
     model = opened(model, precision, threads, device)
-    remembered = None if model.reads_pairs else _remembered(model)
+    remembered = None if model.checkpoint.settings.get("pairs") else _remembered(model)
     table = read_examples(
         data,
         asked_columns(text, None),
@@ -177,7 +177,7 @@ def _read(
         asked,
         labelled=labelled,
         remembered=_remembered(model) if task.name == model.checkpoint.settings.get("task") else None,
-        pairs=model.pairs_for(task),
+        pairs=model.runner.takes_pairs(task),
         known_labels=task.classes if isinstance(task, Classify | Multilabel) else (),
         sheet=sheet,
         task=task.name,

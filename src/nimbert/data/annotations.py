@@ -4,17 +4,15 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from nimbert.data import names
 from nimbert.data.examples import NO_LABEL, Example, Examples
+from nimbert.data.labels import lists_among, split_labels
 from nimbert.data.spans import Span, mentions, nearest, placed, without_overlaps
 from nimbert.data.table import cell_text, counted, log, quoted, row_error
 from nimbert.data.values import structured
 from nimbert.errors import NimbertError
 
-_SEPARATORS = re.compile(r"[,;|，；、]")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _LEFT_OUT = object()
 
 
@@ -39,11 +37,11 @@ def annotated(table: Examples) -> tuple[str, list[Example]]:
     """The task, and every example with its label read for it."""
     examples, task = list(table), table.task
     if table.presumed:
-        task = _task_of_labels(examples, table.name)
+        task = _task_of_labels(examples, table)
         if task != "multilabel" and (rows := [one.row for one in examples if not one.label.strip()]):
             raise row_error(table.name, rows[0], NO_LABEL)
     if task in ("regress", "embed"):
-        _check_commas(examples, table.name)
+        examples = _without_thousands(examples, table.name)
     if task in _READERS:
         notes, read = _Notes(table), []
         for example in examples:
@@ -59,33 +57,35 @@ def annotated(table: Examples) -> tuple[str, list[Example]]:
     return task, examples
 
 
-def _task_of_labels(examples: Sequence[Example], name: str) -> str:
+def _task_of_labels(examples: Sequence[Example], table: Examples) -> str:
+    if any(
+        isinstance(value := structured(one.label), list | tuple | set) and len(value) != 1 for one in examples
+    ):
+        return "multilabel"
     classes = {names.fold_label(example.label) for example in examples} - {""}
-    lists = [split for label in classes if len(split := _split(label)) > 1]
-    parts = {part for found in lists for part in found}
-    listed = any(classes.issuperset(found) for found in lists) or len(parts) < len(lists)
-    if not all(map(names.NUMBER.fullmatch, classes)):
-        return "multilabel" if listed else "classify"
-    if lists and classes >= parts and any(found[1] != "5" for found in lists):
+    numbers = {label for label in classes if names.is_number(label)}
+    lists = lists_among(classes)
+    if set(lists) - numbers:
+        return "multilabel"
+    # Not half stars, and not decimals of which only some could be two labels.
+    commas = [label.split(",") for label in numbers if "," in label]
+    if commas and all(map(classes.issuperset, commas)) and any(parts[1] != "5" for parts in commas):
         raise NimbertError(
-            f"{name}: {quoted(','.join(min(lists)))} may be a number or two labels: "
+            f"{table.name}: {quoted(lists[0])} may be a number or two labels: "
             "pass --task regress or --task multilabel"
         )
-    counts = len(examples) >= 20 and len(classes) > max(20, len(examples) / 2)
-    return "regress" if names.are_scores(classes) or counts else "classify"
-
-
-def _split(cell: Any) -> list[str]:
-    value = structured(cell)
-    parts = value if isinstance(value, list | tuple | set) else _SEPARATORS.split(cell_text(value))
-    return [text for part in parts if (text := cell_text(part).strip())]
+    if len(numbers) <= max(20, 0.9 * len(classes)):
+        return "classify"
+    measured = not names.SCORES.isdisjoint(names.words(table.columns.label or ""))
+    fractional = any("." in label or "," in label for label in numbers)
+    return "regress" if measured or fractional or len(numbers) > 0.9 * len(examples) else "classify"
 
 
 def _label_set(example: Example, notes: _Notes) -> tuple[str, ...]:
     flags = notes.table.columns.flags
     if not flags:
         whole = isinstance(example.label, str) and names.fold_label(example.label) in notes.table.known_labels
-        return (example.label,) if whole else tuple(_split(example.label))
+        return (example.label,) if whole else tuple(split_labels(example.label))
     values = {name: names.fold_label(cell_text(example.cells.get(name))) for name in flags}
     for name, value in values.items():
         if value not in names.FLAGS:
@@ -93,12 +93,15 @@ def _label_set(example: Example, notes: _Notes) -> tuple[str, ...]:
     return tuple(name for name, value in values.items() if names.FLAGS[value])
 
 
-def _check_commas(examples: Sequence[Example], name: str) -> None:
-    """1,234 is a little over one only where other rows show that the comma is the decimal mark."""
+def _without_thousands(examples: list[Example], name: str) -> list[Example]:
+    """1,234 is read only where other rows show whether the comma marks decimals or thousands."""
     commas = [example for example in examples if "," in (example.label or "")]
-    if commas and all(_THOUSANDS.fullmatch(example.label.strip()) for example in commas):
+    if not commas or not all(names.THOUSANDS.fullmatch(example.label.strip()) for example in commas):
+        return examples
+    if all(names.NUMBER.fullmatch(example.label.strip()) for example in commas):
         problem = f"write {quoted(commas[0].label)} without a comma, which could mark decimals or thousands"
         raise row_error(name, commas[0].row, problem)
+    return [example._replace(label=example.label.replace(",", "")) for example in examples]
 
 
 def _number(example: Example, _: _Notes) -> float | None:
@@ -136,12 +139,10 @@ def _answers(example: Example, notes: _Notes) -> tuple[Span, ...]:
     for text, stated in _stated_answers(example):
         words = text.strip()
         expected = None if stated is None else stated + text.index(words)
-        start = nearest(context, words, expected or 0)
-        if start < 0 and (found := re.search(re.escape(words), context, re.IGNORECASE)):
-            start = found.start()
+        start, end, _ = nearest(context, words, expected) or (-1, -1, "")
         if start >= 0 and expected not in (None, start):
             notes.add(example, "an offset that misses its answer's text, moved to it")
-        spans.append(Span(start, start + len(words), words))
+        spans.append(Span(start, end, words))
     if spans and all(span.start < 0 for span in spans):
         notes.add(example, "no answer that is in the context, which can be scored but not learnt")
     return tuple(spans)
@@ -165,7 +166,7 @@ def _stated_answers(example: Example) -> Iterator[tuple[str, int | None]]:
         answer = item if isinstance(item, Mapping) else {"text": item}
         if "text" not in answer:
             raise ValueError("an answer needs a text")
-        start = cell_text(answer.get("answer_start", answer.get("start"))).strip()
+        start = names.fold_label(cell_text(answer.get("answer_start", answer.get("start"))))
         if (text := cell_text(answer["text"])).strip():
             yield text, int(start) if re.fullmatch(r"-?\d{1,12}", start) else None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from nimbert.data import names
 from nimbert.data.profile import Profile
@@ -9,18 +10,20 @@ from nimbert.data.table import Columns, Table, Wanted, listed, log, quoted
 from nimbert.errors import NimbertError
 
 
-def choose_columns(table: Table, wanted: Wanted, hints: Columns) -> Columns:
+def choose_columns(table: Table, wanted: Wanted, hints: Columns, *, needs_label: bool) -> Columns:
     """`hints` are the columns that the task finds obvious."""
     asked = _as_asked(table, wanted)
     known = _with_hints(asked, hints)
     taken = replace(known, group=None).names()  # rows may well be grouped by one of their texts
     free = [Profile.of(table, name, wanted.labels) for name in table.columns if name not in taken]
-    chosen = _with_texts(known, free, wanted)
+    chosen = _with_texts(known, free, replace(wanted, labelled=wanted.labelled and needs_label))
     if not chosen.text:
         raise _no_choice(table, "cannot tell which column holds the text: name it with --text")
     if wanted.pairs and chosen.pair is None:
         raise _no_choice(table, "this model takes pairs of texts: name the columns with --text and --pair")
-    if wanted.labelled and chosen.label is None:
+    if not wanted.labelled:
+        chosen = replace(chosen, label=None)
+    elif needs_label and chosen.label is None:
         rest = [column for column in free if column.name not in chosen.names()]
         label = _only(_label_guesses(rest, wanted, few_rows=len(table.sample) < 20))
         if label is None:
@@ -61,21 +64,15 @@ def _no_choice(table: Table, problem: str) -> NimbertError:
     return NimbertError(f"{table.name}: {problem}. Its columns are {listed(described, 30)}")
 
 
-def _by_header(name: str, columns: list[str]) -> str | None:
-    if name in columns:
-        return name
-    return next((column for column in columns if names.fold(column) == names.fold(name)), None)
+def named_column(table: Table, name: str) -> str:
+    column = table.column(name)
+    if column is None:
+        raise _no_choice(table, f"there is no column {quoted(name)}")
+    return column
 
 
 def _as_asked(table: Table, wanted: Wanted) -> Columns:
-    numbered = {str(number): column for number, column in enumerate(table.columns, 1)}
-
-    def find(name: str) -> str:
-        column = _by_header(name, table.columns) or numbered.get(name.strip())
-        if column is None:
-            raise _no_choice(table, f"there is no column {quoted(name)}")
-        return column
-
+    find = partial(named_column, table)
     asked = wanted.asked
     if asked.pair is not None and wanted.pairs is False:
         raise NimbertError(
@@ -111,7 +108,7 @@ def _recall(remembered: Iterable[str], free: list[Profile]) -> list[str]:
     profiles = {column.name: column for column in free}
     found = []
     for name in remembered:
-        column = _by_header(name, list(profiles))
+        column = names.by_header(name, list(profiles))
         # A number means little in another file: column 1 may now hold ids.
         if column is None or (name.isdigit() and not profiles[column].is_prose):
             return []
@@ -171,7 +168,7 @@ def _label_guesses(free: list[Profile], wanted: Wanted, *, few_rows: bool) -> It
     scores = [column for column in free if column.is_score and not column.is_id]
     if wanted.task == "regress":
         free = [column for column in free if column.is_number or column.is_called(names.LABELS[0])]
-    remembered = _by_header(wanted.remembered.label or "", [column.name for column in free])
+    remembered = names.by_header(wanted.remembered.label or "", [column.name for column in free])
     known = [column for column in free if column.holds_known_labels]
     recurring = [column for column in free if column.repeats and column.varies]
     for column in free:
@@ -192,6 +189,7 @@ def _label_guesses(free: list[Profile], wanted: Wanted, *, few_rows: bool) -> It
     yield [column for column in recurring if any(map(column.mentions, names.LABELS))]
     yield [column for column in recurring if not column.is_id and not column.is_score]
     yield scores
+    yield [column for column in free if column.is_number and column.mentions(names.SCORES)]
     if few_rows or wanted.task in ("regress", "multilabel"):
         yield [column for column in free if not column.is_id and column.example]
 

@@ -8,6 +8,7 @@ from nimbert.data import layouts, relations
 from nimbert.data.names import fold_label
 from nimbert.data.sources import Source, open_table
 from nimbert.data.table import Columns, Table, Wanted, cell_text, counted, is_blank, log, quoted, row_error
+from nimbert.data.values import structured
 from nimbert.errors import NimbertError
 
 _UNSET = Columns()
@@ -67,7 +68,9 @@ class Examples:
             pair = None if columns.pair is None else read(cells, columns.pair, row)
             if self._entities:
                 text = self._marked(text, cells, row)
-            label = label_column and (cells.get(label_column) if as_it_is else read(cells, label_column, row))
+            label = label_column and cells.get(label_column)
+            if label_column and not (as_it_is or (self.presumed and _is_a_set(label))):
+                label = read(cells, label_column, row)
             group = None if columns.group is None else cell_text(cells.get(columns.group)).strip() or None
             yield Example(text, pair, label, group, cells, row)
 
@@ -130,6 +133,14 @@ def read_examples(
     if labelled or table.sample:
         raise NimbertError(f"{table.name} has no rows")
     return Examples(table, task or "classify", Columns(("text",)), wanted)
+
+
+def _is_a_set(cell: Any) -> bool:
+    return (
+        not isinstance(cell, str)
+        and isinstance(value := structured(cell), list | tuple | set)
+        and len(value) != 1
+    )
 
 
 @contextmanager

@@ -39,7 +39,7 @@ def is_label_studio(table: Table) -> bool:
 
 
 def label_studio_table(table: Table) -> Table:
-    """Each task's data, with the spans of its last annotation, or none if nobody has made one."""
+    """Each task's data, with the spans or the choices of its last annotation."""
 
     def records() -> Iterator[Record]:
         for number, task in table.records:
@@ -47,7 +47,9 @@ def label_studio_table(table: Table) -> Table:
                 made = [one for one in task.get("annotations") or () if not one.get("was_cancelled")]
                 values: list[Any] = [result.get("value", {}) for result in made[-1]["result"]] if made else []
                 spans = [value for value in values if "start" in value] if made else None
-                yield number, {"id": task.get("id"), **task["data"], "entities": spans}
+                choices = [choice for value in values for choice in value.get("choices", ())]
+                cells = {"id": task.get("id"), **task["data"], "entities": spans}
+                yield number, cells | ({"label": choices} if choices and not spans else {})
             except (KeyError, TypeError, AttributeError) as error:
                 raise row_error(
                     table.name, number, "this is not a task as Label Studio exports it"

@@ -1,13 +1,18 @@
 """From labels as people typed them to class numbers."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 from nimbert.data.examples import Example
 from nimbert.data.names import NUMBER, are_scores, fold_label
 from nimbert.data.split import fingerprint
-from nimbert.data.table import counted, listed, log, quoted, row_error
+from nimbert.data.table import cell_text, counted, listed, log, quoted, row_error
+from nimbert.data.values import structured
 from nimbert.errors import NimbertError
+
+_SEPARATORS = re.compile(r"[,;|，；、]")
 
 
 def tidy_labels(examples: Sequence[Example], name: str) -> tuple[list[str], list[int]]:
@@ -68,6 +73,26 @@ def match_labels(examples: Sequence[Example], labels: Sequence[str], name: str) 
     return [index(example.label, example.row) for example in examples]
 
 
+def split_labels(cell: Any) -> list[str]:
+    value = structured(cell)
+    parts = value if isinstance(value, list | tuple | set) else _SEPARATORS.split(cell_text(value))
+    return [text for part in parts if (text := cell_text(part).strip())]
+
+
+def lists_among(classes: Collection[str]) -> list[str]:
+    """Those whose parts also occur apart. A name may well have a comma, so that needs more evidence."""
+    known, split = (
+        set(classes),
+        {label: parts for label in sorted(classes) if len(parts := split_labels(label)) > 1},
+    )
+    uses = Counter(part for parts in split.values() for part in parts)
+    return [
+        label
+        for label, parts in split.items()
+        if len(uses) < len(split) or (all if "," in label else any)(part in known for part in parts)
+    ]
+
+
 def _check_classes(classes: list[str], rows: int, name: str) -> None:
     some = listed([quoted(label) for label in classes], 3)
     if not classes:
@@ -86,11 +111,7 @@ def _check_classes(classes: list[str], rows: int, name: str) -> None:
             f"{name}: nearly every row has a label of its own ({some}), so these are not classes: "
             "name another column with --label"
         )
-    known = set(classes)
-    lists = [
-        label for label in classes if "," in label and known >= {part.strip() for part in label.split(",")}
-    ]
-    if lists:
+    if lists := lists_among(classes):
         log.warning(
             "%s: labels such as %s look like lists, but each counts as one class", name, quoted(lists[0])
         )

@@ -1,20 +1,19 @@
 """The task that a table is for, and the columns that this task gives a meaning to."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
-from nimbert.data import conll, exports, names, relations
-from nimbert.data.columns import choose_columns
+from nimbert.data import exports, names, relations, schemes, tokens
+from nimbert.data.columns import choose_columns, named_column
 from nimbert.data.profile import Profile
-from nimbert.data.spans import mentions
+from nimbert.data.spans import copies, mentions
 from nimbert.data.table import Columns, Table, Wanted, cell_text
 from nimbert.data.values import structured
 from nimbert.errors import NimbertError
+from nimbert.han import HAN
 
-_HAN = re.compile(r"[\u3400-\u9fff]")
 _PAIRS = {"tag": False, "relate": False, "correct": False, "fill": False, "answer": True}
 _ROWS_JUDGED = 100
 
@@ -25,30 +24,34 @@ def flattened(table: Table, wanted: Wanted) -> Table:
         return table
     if wanted.may_be("answer") and exports.is_squad(table):
         return exports.squad_table(table)
-    if wanted.may_be("tag") and exports.is_label_studio(table):
+    if any(map(wanted.may_be, ("tag", "classify", "multilabel"))) and exports.is_label_studio(table):
         return exports.label_studio_table(table)
     if wanted.task == "relate" and {"text", "entities", "relations"} <= set(table.columns):
         return relations.doccano_table(table)
-    return (wanted.may_be("tag") and conll.token_lists_table(table, wanted)) or table
+    classes = None if wanted.task or wanted.asked.label else _classes(table)
+    if (
+        classes
+        and not schemes.look_prefixed(list(map(cell_text, _cells(table, classes))))
+        and not _is_list(table, classes)
+    ):
+        return table
+    return (wanted.may_be("tag") and tokens.tokens_table(table, wanted)) or table
 
 
 def settle(table: Table, wanted: Wanted) -> tuple[str, Columns]:
     """Scores and delimited lists still pass for classes here, since it takes every row to tell."""
     if table.layout:
-        return table.layout
+        task, columns = table.layout
+        group = columns.group or (wanted.asked.group and named_column(table, wanted.asked.group))
+        return task, replace(columns, group=group)
     task = wanted.task or next(_evident_tasks(table, wanted), "classify")
     pairs = True if task == "embed" and wanted.labelled else _PAIRS.get(task, wanted.pairs)
     wanted = replace(wanted, task=task, pairs=pairs)
     hints = _HINTS[task](table, wanted) if task in _HINTS else Columns()
-    if task in ("embed", "correct") or hints.flags or wanted.asked.flags:  # these need no label column
-        wanted = replace(wanted, labelled=False)
-    columns = choose_columns(table, wanted, hints)
-    if (
-        task == "correct"
-        and wanted.labelled is False
-        and columns.label is None
-        and _two_texts(table, columns)
-    ):
+    needs_label = not (task in ("embed", "correct") or hints.flags or wanted.asked.flags)
+    columns = choose_columns(table, wanted, hints, needs_label=needs_label)
+    clean = task == "correct" and wanted.labelled and columns.label is None
+    if clean and not wanted.asked.text and _two_texts(table, columns):
         raise NimbertError(f"{table.name}: name the wrong text with --text and the right one with --label")
     return task, columns
 
@@ -57,32 +60,68 @@ def _evident_tasks(table: Table, wanted: Wanted) -> Iterator[str]:
     asked = wanted.asked
     if asked.flags:
         yield "multilabel"
-    texts = (column for column in table.columns if not asked.text or _is_asked(table, column, asked.text[0]))
+    texts = (column for column in table.columns if not asked.text or column == table.column(asked.text[0]))
     if any(_mostly(table, column, lambda cell: relations.is_marked(cell_text(cell))) for column in texts):
         yield "relate"
     if _called(table, names.RELATIONS) and relations.entity_columns(table):
         yield "relate"
     # A column of classes, named so by the user or by its header, outranks what else the table holds.
-    classes = asked.label or _called(table, *names.LABELS)
+    classes = table.column(asked.label) if asked.label else _classes(table)
     for task in ("tag", "answer", "correct"):
-        label = _HINTS[task](table, wanted).label
-        if label and (classes is None or _is_asked(table, label, classes) or _is_empty(table, classes)):
+        hints = _HINTS[task](table, wanted)
+        if hints.label is None or (classes not in (None, hints.label) and not _is_empty(table, str(classes))):
+            continue
+        if task == "tag" or (
+            _quotes_contexts(table, hints) if task == "answer" else _explains_all(table, hints)
+        ):
             yield task
-    if classes is None and _flags(table, wanted).flags:
+    if classes is None and (hints := _flags(table, wanted)).flags and _explains_all(table, hints):
         yield "multilabel"
     if classes is None and _only_two_texts(table):
         yield "embed"
-    labels = [name for name in table.columns if _is_asked(table, name, classes or "")] or table.columns[-1:]
-    if any(isinstance(cell, list) and len(cell) > 1 for cell in map(structured, _cells(table, labels[0]))):
-        yield "multilabel"
+
+
+def _classes(table: Table) -> str | None:
+    columns = (_profile(table, name) for name in table.columns)
+    mentioned = (
+        one.name for one in columns if one.repeats and one.varies and any(map(one.mentions, names.LABELS))
+    )
+    return _called(table, *names.LABELS) or next(
+        (name for name in mentioned if not _is_flag(table, name)), None
+    )
+
+
+def _explains_all(table: Table, hints: Columns) -> bool:
+    """Whether no other column could hold classes."""
+    others = (_profile(table, name) for name in table.columns if name not in hints.names())
+    return not any(one.repeats and one.varies and not (one.is_id or one.is_prose) for one in others)
+
+
+def _quotes_contexts(table: Table, hints: Columns) -> bool:
+    """Yes and no are classes, even under the header "answer"."""
+    rows = [
+        (cell_text(row.get(str(hints.pair))), structured(row.get(str(hints.label)))) for row in table.sample
+    ]
+    answers = [
+        (context, cell_text(answer).strip())
+        for context, answer in rows[:_ROWS_JUDGED]
+        if cell_text(answer).strip()
+    ]
+    closed = {names.fold(answer) for _, answer in answers} <= {*names.FLAGS, "maybe"}
+    nested = any(isinstance(answer, list | dict) for _, answer in rows)
+    return nested or (not closed and 2 * sum(bool(copies(*one)) for one in answers) > len(answers))
 
 
 def _spans(table: Table, wanted: Wanted) -> Columns:
-    found = [name for name in table.columns if any(map(mentions, _cells(table, name)))]
+    found = [name for name in table.columns if any(map(_has_labelled_span, _cells(table, name)))]
     if len(found) > 1 or (wanted.task and not found):
         remembered = frozenset([names.key(wanted.remembered.label or "")])
         return Columns(label=_called(table, remembered, names.SPANS))
     return Columns(label=found[0] if found else None)
+
+
+def _has_labelled_span(cell: Any) -> bool:
+    return any(one.label for one in mentions(cell) or ())
 
 
 def _questions(table: Table, wanted: Wanted) -> Columns:
@@ -101,7 +140,7 @@ def _spellings(table: Table, wanted: Wanted) -> Columns:
     for wrong, right in [named] if named else combinations(table.columns[:8], 2):
         pairs = [(cell_text(row.get(wrong)), cell_text(row.get(right))) for row in rows]
         close = [(a, b) for a, b in pairs if len(a) == len(b) and sum(map(str.__eq__, a, b)) > len(a) / 2]
-        chinese = [(a, b) for a, b in close if _HAN.search(a)]
+        chinese = [(a, b) for a, b in close if HAN.search(a)]
         if len(chinese) > 0.7 * sum(map(any, pairs)) and any(a != b for a, b in chinese):
             return Columns((wrong,), label=right)
     return Columns()
@@ -116,7 +155,8 @@ def _flags(table: Table, wanted: Wanted) -> Columns:
         flags = [name for name in found if _is_flag(table, name)]
         return Columns(flags=tuple(found) if len(flags) > 1 else ())
     found = [name for name in table.columns if _is_flag(table, name) and not _profile(table, name).is_id]
-    return Columns(flags=tuple(found) if len(found) > 1 else ())
+    rare = [name for name in table.columns if _is_empty(table, name)]  # in the first rows
+    return Columns(flags=tuple(found + rare) if len(found) > 1 else ())
 
 
 def _similarities(table: Table, wanted: Wanted) -> Columns:
@@ -127,7 +167,11 @@ def _similarities(table: Table, wanted: Wanted) -> Columns:
         [column for column in numbers if column.name == wanted.remembered.label],
         [column for column in numbers if column.mentions(names.SCORES | names.LABELS[0])],
         [column for column in numbers if column.is_score],
-        [column for column in numbers if column.repeats],
+        [
+            column
+            for column in numbers
+            if column.repeats and (column.name.isdigit() or _is_flag(table, column.name))
+        ],
     )
     scores = next(filter(None, options), []) if wanted.labelled and not wanted.asked.label else []
     if len(scores) > 1:
@@ -157,12 +201,14 @@ def _two_texts(table: Table, columns: Columns) -> bool:
 
 
 def _is_flag(table: Table, name: str) -> bool:
-    values = {names.fold_label(cell_text(cells.get(name))) for cells in table.sample}
-    return values != {""} and values <= names.FLAGS.keys()
+    """A few other values are slips, which get a message with their row."""
+    values = [value for cell in _cells(table, name) if (value := names.fold_label(cell_text(cell)))]
+    others = [value for value in values if value not in names.FLAGS]
+    return len(others) < 0.2 * len(values) and len(set(others)) <= 2
 
 
-def _is_asked(table: Table, column: str, asked: str) -> bool:
-    return names.fold(asked) in (names.fold(column), str(table.columns.index(column) + 1))
+def _is_list(table: Table, name: str) -> bool:
+    return isinstance(structured(table.sample[0].get(name)), list)
 
 
 def _is_empty(table: Table, name: str) -> bool:

@@ -26,7 +26,7 @@ def lines_table(file: TextFile, head: list[str], wanted: Wanted) -> Table:
     if wanted.labelled and wanted.task != "correct":  # which can learn from clean text
         raise NimbertError(
             f"{file.name} has no labels: it should be a table, or lines that each start with a label "
-            "(if they do, pass --label 1)"
+            "(if they do, pass --label 1), or a token and its tag on each line (pass --task tag)"
         )
     records: Iterator[Record] = ((number, {"text": line}) for number, (line,) in rows)
     return Table(file.name, records, implicit=True)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from itertools import product
 
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
+THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(?:\.0+|,0)?(?:e\+00)?")
 
 
@@ -44,10 +45,24 @@ PAIRS = (
 IDS = _set("id idx index uid uuid 编号 序号")
 HEADERS = HEADINGS.union(IDS, *TEXTS, *LABELS, *PAIRS)
 
-SCORES = _set("score similarity relatedness rating value 分数 得分 评分 相似度")
+SCORES = _set("score similarity relatedness rating value price 分数 得分 评分 相似度 价格")
 SPANS = _set("entities spans label labels ner annotations 实体 标签")
 TOKENS = _set("tokens token words word form")
-TAGS = ("nertags", "tags", "tag", "labels", "label", "ner", "postags", "upos", "pos")
+TAGS = (
+    "nertags",
+    "nertag",
+    "tags",
+    "tag",
+    "labels",
+    "label",
+    "ner",
+    "entity",
+    "bio",
+    "postags",
+    "upos",
+    "pos",
+)
+SENTENCES = _set("sentence sent")
 QUESTIONS = _set("question query 问题")
 CONTEXTS = (
     _set("context passage paragraph 上下文 段落 篇章"),
@@ -101,6 +116,10 @@ def fold_label(label: str) -> str:
     return whole[1] if whole else folded
 
 
+def is_number(text: str) -> bool:
+    return bool(NUMBER.fullmatch(text) or THOUSANDS.fullmatch(text))
+
+
 def are_scores(labels: Collection[str]) -> bool:
     """Whether distinct, folded labels are points on a scale. Half stars are few enough to be classes."""
     numeric = len(labels) > 20 and all(map(NUMBER.fullmatch, labels))
@@ -120,3 +139,9 @@ def key(header: str) -> str:
 def find_pair(headers: Iterable[str], pairs: Iterable[tuple[str, str]]) -> tuple[str, str] | None:
     by_key = {key(header): header for header in headers}
     return next(((by_key[a], by_key[b]) for a, b in pairs if a in by_key and b in by_key), None)
+
+
+def by_header(name: str, columns: list[str]) -> str | None:
+    if name in columns:
+        return name
+    return next((column for column in columns if fold(column) == fold(name)), None)

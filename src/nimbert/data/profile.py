@@ -36,7 +36,7 @@ class Profile:
             example=values[0] if values else "",
             words=sum(len(_WORD.findall(value)) for value in some) / max(len(some), 1),
             is_id=not names.IDS.isdisjoint(names.words(name)),
-            is_number=sum(bool(names.NUMBER.fullmatch(value)) for value in values) > 0.9 * len(values),
+            is_number=sum(map(names.is_number, values)) > 0.9 * len(values),
             is_score=names.are_scores(set(distinct.values())),
             repeats=0 < classes <= len(values) * 0.7,
             varies=classes > 1 or (classes == 1 and not 1 < len(table.sample) < SAMPLE_ROWS),

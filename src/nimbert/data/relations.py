@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 from nimbert.data import names
 from nimbert.data.files import TextFile
-from nimbert.data.spans import Mention, Span, mention, mentions, placed
+from nimbert.data.spans import Span, copies, mention, mentions, placed
 from nimbert.data.table import Columns, Record, Table, cell_text, quoted, row_error
 from nimbert.data.values import structured
 
@@ -51,8 +52,8 @@ def doccano_table(table: Table) -> Table:
             try:
                 text, entities = cells["text"], {one["id"]: one for one in cells["entities"]}
                 for link in cells["relations"]:
-                    ends = [_entity(text, entities[link[end]]) for end in ("from_id", "to_id")]
-                    yield number, {"id": cells.get("id"), "text": _marked(text, ends), "label": link["type"]}
+                    ends = [entities[link[end]] for end in ("from_id", "to_id")]
+                    yield number, cells | {"text": _marked(text, ends), "label": link["type"]}
             except (KeyError, TypeError) as error:
                 problem = "a relation needs a type, and a from_id and a to_id among the row's entities"
                 raise row_error(table.name, number, problem) from error
@@ -78,26 +79,28 @@ def with_marks(text: str, cells: Sequence[Any]) -> str:
     entities = structured(cells[0]) if len(cells) == 1 else cells
     if not isinstance(entities, list | tuple) or len(entities) != 2:
         raise ValueError("a relation needs exactly two entities")
-    return _marked(text, [_entity(text, entity) for entity in entities])
+    return _marked(text, entities)
 
 
-def _entity(text: str, cell: Any) -> Span:
+def _places(text: str, cell: Any) -> list[Span]:
+    """Where an entity may be: at its span, or at any copy of its text."""
     value = structured(cell)
     if isinstance(value, Mapping) and isinstance(value.get("pos"), list) and len(value["pos"]) == 2:
         value = {**value, "start": value["pos"][0], "end": value["pos"][1]}  # as OpenNRE has it
     if stated := mention(value):
-        return placed(text, stated)
-    words = cell_text(value).strip()
-    if not words:
+        return [placed(text, stated)]
+    if not (words := cell_text(value).strip()):
         raise ValueError("an entity is missing")
-    whole = re.search(rf"(?<![A-Za-z0-9]){re.escape(words)}(?![A-Za-z0-9])", text)
-    return placed(text, Mention(*(whole.span() if whole else (0, 0)), "", words))
+    if not (found := copies(text, words)):
+        raise ValueError(f"the span {quoted(words)} is not in the text")
+    return found
 
 
-def _marked(text: str, entities: Sequence[Span]) -> str:
-    left, right = sorted(span._replace(label=f"e{i}") for i, span in enumerate(entities, 1))
-    if left.end > right.start:
-        raise ValueError(f"the two entities overlap, at {quoted(text[right.start : left.end])}")
-    for start, end, mark in (right, left):
-        text = f"{text[:start]}<{mark}>{text[start:end]}</{mark}>{text[end:]}"
-    return text
+def _marked(text: str, entities: Sequence[Any]) -> str:
+    for spans in product(*(_places(text, entity) for entity in entities)):
+        left, right = sorted(span._replace(label=f"e{i}") for i, span in enumerate(spans, 1))
+        if left.end <= right.start:
+            for start, end, mark in (right, left):
+                text = f"{text[:start]}<{mark}>{text[start:end]}</{mark}>{text[end:]}"
+            return text
+    raise ValueError("the two entities overlap")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 OUTSIDE = "O"
 _PREFIXED = re.compile(r"([BIMESLU])[-_](.+)", re.IGNORECASE)
 _SPELLINGS = {"M": "I", "L": "E", "U": "S"}
+_OUTSIDES = (OUTSIDE, "o", "0", "_", "")  # beside prefixed tags
 _BARE = frozenset("BIMES")  # as in Chinese word segmentation
 
 
@@ -27,9 +28,15 @@ def has_prefix(tag: str) -> bool:
     return bool(_PREFIXED.fullmatch(tag))
 
 
+def look_prefixed(column: Collection[str]) -> bool:
+    marked = sum(map(has_prefix, column))
+    return marked > 0 and marked + sum(tag in _OUTSIDES for tag in column) > 0.9 * len(column)
+
+
 def meanings(tags: Collection[str]) -> dict[str, Meaning]:
     """Without prefixes, a run of one tag is one entity if the set has an O, and otherwise each word is."""
-    inside = [tag for tag in tags if tag.upper() != OUTSIDE]
+    blanks = _OUTSIDES if any(map(has_prefix, tags)) else (OUTSIDE, "o")
+    inside = [tag for tag in tags if tag not in blanks]
     if inside and all(tag.upper() in _BARE for tag in inside) and {"B", "b"} & set(inside):
         parts = {tag: (tag, "word") for tag in inside}
     elif 2 * sum(map(has_prefix, inside)) > len(inside):

@@ -1,5 +1,6 @@
 """Labelled slices of a text, as annotation tools write them."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -62,10 +63,10 @@ def placed(text: str, stated: Mention) -> Span:
     """Without spaces at its ends. If the offsets miss the span's own text, the nearest copy is meant."""
     start, end, label, words = stated
     if words and words.strip() and (start < 0 or text[start:end].strip() != words.strip()):
-        start = nearest(text, words.strip(), start)
-        end = start + len(words.strip())
-        if start < 0:
+        copy = nearest(text, words.strip(), start)
+        if copy is None:
             raise ValueError(f"the span {quoted(words)} is not in the text")
+        start, end, _ = copy
     if not 0 <= start < end <= len(text):
         raise ValueError(f"the span from {start} to {end} does not fit a text of {len(text):,} characters")
     inside = text[start:end]
@@ -74,11 +75,18 @@ def placed(text: str, stated: Mention) -> Span:
     return Span(end - len(inside.lstrip()), start + len(inside.rstrip()), label)
 
 
-def nearest(text: str, words: str, place: int) -> int:
-    """The start of the copy of `words` that is nearest to `place`, or -1."""
-    place = max(place, 0)
-    copies = text.rfind(words, 0, place + len(words)), text.find(words, place)
-    return min((start for start in copies if start >= 0), key=lambda start: abs(start - place), default=-1)
+def copies(text: str, words: str) -> list[Span]:
+    """Whole words if there are any, and in another letter case or spacing only if there are no others."""
+    exact, loose = re.escape(words), r"(?i:" + r"\s+".join(map(re.escape, words.split())) + ")"
+    patterns = (*(rf"(?<![A-Za-z0-9]){one}(?![A-Za-z0-9])" for one in (exact, loose)), exact, loose)
+    found = ([Span(*one.span(), "") for one in re.finditer(pattern, text)] for pattern in patterns)
+    return next(filter(None, found), [])
+
+
+def nearest(text: str, words: str, place: int | None) -> Span | None:
+    if place is not None and place >= 0 and text.startswith(words, place):
+        return Span(place, place + len(words), "")
+    return min(copies(text, words), key=lambda span: abs(span.start - (place or 0)), default=None)
 
 
 def without_overlaps(spans: Sequence[Span]) -> list[Span]:

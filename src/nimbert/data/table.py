@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
+from nimbert.data.names import by_header
 from nimbert.errors import NimbertError
 
 log = logging.getLogger("nimbert")
@@ -76,6 +77,11 @@ class Table:
         self.columns = list(dict.fromkeys(chain.from_iterable(self.sample)))
         check_width(name, len(self.columns))
         self.records: Iterator[Record] = chain(first, stream)
+
+    def column(self, name: str) -> str | None:
+        """The one that a user means by this header or number."""
+        numbered = {str(number): column for number, column in enumerate(self.columns, 1)}
+        return by_header(name, self.columns) or numbered.get(name.strip())
 
 
 def check_width(name: str, columns: int) -> None:

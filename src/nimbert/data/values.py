@@ -4,12 +4,16 @@ import ast
 import base64
 import json
 import math
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import date, time
 from typing import Any
 
+_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++""")
+_NUMPY_LIST = re.compile(rf"\[(?:\s*+(?:{_ITEM.pattern}))*+\s*\]")
+_NUMPY_SPELLING = re.compile(rf"(?P<kept>{_ITEM.pattern})|(?P<gap>(?<=\}})\s+(?=\{{))|\barray|,\s*dtype=\w+")
 _UNPARSED = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
@@ -26,10 +30,19 @@ def structured(cell: Any) -> Any:
     if hasattr(cell, "tolist"):
         return cell.tolist()
     if isinstance(cell, str) and (text := cell.strip()) and text[0] + text[-1] in ("[]", "{}"):
-        for parse in (json.loads, ast.literal_eval):
+        for parse in (json.loads, _python_literal):
             with suppress(*_UNPARSED), warnings.catch_warnings(action="ignore"):
                 return parse(text)
     return cell
+
+
+def _python_literal(text: str) -> Any:
+    """NumPy prints a list without commas, and Python would join its strings into one."""
+    if _NUMPY_LIST.fullmatch(text):
+        return [ast.literal_eval(item) for item in _ITEM.findall(text)]
+    return ast.literal_eval(
+        _NUMPY_SPELLING.sub(lambda found: found["kept"] or "," * bool(found["gap"]), text)
+    )
 
 
 def flat_cells(row: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import ClassVar
 
+from nimbert.han import HAN
 from nimbert.metrics.scores import ClassScores, Scores
 
-_HAN = re.compile(r"[\u3400-\u9fff\U00020000-\U0003ffff]")
 _ARTICLES = re.compile(r"\b(a|an|the)\b")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
@@ -52,6 +52,6 @@ def match(truth: Sequence[str], given: str | None) -> tuple[float, float]:
 
 
 def _words(text: str) -> list[str]:
-    if _HAN.search(text):
+    if HAN.search(text):
         text = "".join(one for one in text if not unicodedata.category(one).startswith("P"))
-    return _ARTICLES.sub(" ", _HAN.sub(r" \g<0> ", text.lower().translate(_NO_PUNCTUATION))).split()
+    return _ARTICLES.sub(" ", HAN.sub(r" \g<0> ", text.lower().translate(_NO_PUNCTUATION))).split()

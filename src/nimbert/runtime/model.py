@@ -1,44 +1,32 @@
 """The model that users hold."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import count, tee
+from itertools import count
 from math import prod
 from typing import TYPE_CHECKING, Any, Literal, get_args, overload
 
 import numpy as np
 
-from nimbert.backends.cpu.threads import available, thread_count
+from nimbert.backends.cpu.threads import thread_count
 from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import read_checkpoint
 from nimbert.errors import NimbertError, check_choice, require, whole_number
 from nimbert.models.encoder import attention_taps, encoder_shapes, hidden_state_taps
-from nimbert.runtime.batches import Run, in_parts
 from nimbert.runtime.calibration import Check, Precision
 from nimbert.runtime.devices import Device, choose_device
 from nimbert.runtime.engine import Engine
 from nimbert.runtime.inputs import Input, is_question, slabs
-from nimbert.tasks.answer import Extract
-from nimbert.tasks.catalogue import own_task, task_of
+from nimbert.runtime.runner import Runner
 from nimbert.tasks.classify import Classify
 from nimbert.tasks.embed import Embed, Pooling
-from nimbert.tasks.fill import MOST_CANDIDATES, Fill
-from nimbert.tasks.multilabel import Multilabel
 from nimbert.tasks.shared import Pooled
-from nimbert.tasks.task import Detail, Outputs, Task
-from nimbert.tasks.zero_shot import zero_shot
-from nimbert.text.batch import Encoded
 from nimbert.text.reading import Reading
 from nimbert.text.tokenizer import Text
-from nimbert.text.windows import Long, describe_long
+from nimbert.text.windows import Long
 
 if TYPE_CHECKING:
-    from nimbert.runtime.gpu import Gpu
     from nimbert.runtime.module import Module
-
-log = logging.getLogger("nimbert")
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,12 +79,9 @@ class Model:
         }
         self.device = choose_device(device, precision)
         self.checkpoint = checkpoint = read_checkpoint(name)
-        self.task = task or own_task(checkpoint)
-        self._engine = Engine(checkpoint, precision, thread_count(threads))
-        self._tokenizer_threads = self._engine.threads if self._engine.threads < available() else None
-        self._tasks: dict[str, Task] = {}
-        if self.task != Embed.name:
-            self._engine.load_head(self.task_for())
+        engine, on_gpu = Engine(checkpoint, precision, thread_count(threads)), self.device == "cuda"
+        self.runner = Runner(engine, task, on_gpu=on_gpu, bf16=on_gpu and precision == "auto")
+        self.task = self.runner.default
 
     def __repr__(self) -> str:
         return f"<nimbert.Model {self.checkpoint.name}>"
@@ -107,12 +92,7 @@ class Model:
     @property
     def labels(self) -> tuple[str, ...]:
         """The names of the head's outputs."""
-        return () if self.task == Embed.name else self.task_for().classes
-
-    @property
-    def reads_pairs(self) -> bool | None:
-        """None for a model from elsewhere, which does not say."""
-        return self.checkpoint.settings.get("pairs")
+        return () if self.task == Embed.name else self.runner.task().classes
 
     @property
     def unsure_below(self) -> float | None:
@@ -161,60 +141,24 @@ class Model:
         long: Long | None = None,
     ) -> Iterator[Any]:
         """`predict`, reading only a few thousand texts ahead."""
-        chosen = self.task_for(task, labels, template)
-        return self.results(chosen, texts, self.detail(chosen, all_scores, top_k), long)
+        chosen = self.runner.task(task, labels, template)
+        return self.runner.results(chosen, texts, self.runner.detail(chosen, all_scores, top_k), long)
 
     def rerank(
         self, query: str, documents: Iterable[str], *, top_k: int | None = None, long: Long | None = None
     ) -> list[Ranked]:
         """The documents by a cross-encoder's logit, highest first. Of two labels, by the second's lead."""
-        task = self.task_for(self.task)
-        if not isinstance(task, Pooled) or len(task.labels) > 2 or self.pairs_for(task) is False:
+        task = self.runner.task(self.task)
+        if not isinstance(task, Pooled) or len(task.labels) > 2 or self.runner.takes_pairs(task) is False:
             raise NimbertError(f"{self.checkpoint.name} is no cross-encoder, which scores a pair of texts")
         texts = [documents] if isinstance(documents, str) else list(documents)
         scores = [
             row[-1] - sum(row[:-1])
-            for outputs in self._run(task, ((query, text) for text in texts), long, pairs=True)
+            for outputs in self.runner.outputs(task, ((query, text) for text in texts), long)
             for row in outputs.values.tolist()
         ]
         ranked = sorted(map(Ranked, count(), scores, texts), key=lambda one: -one.score)
         return ranked if top_k is None else ranked[: whole_number("top_k", top_k)]
-
-    def task_for(
-        self, name: str | None = None, labels: Sequence[str] | None = None, template: str | None = None
-    ) -> Task:
-        if labels is not None:
-            check_choice("with labels, task", name or Classify.name, [Classify.name, Multilabel.name])
-            names = labels.split(",") if isinstance(labels, str) else labels
-            return zero_shot(Classify.of(self.checkpoint), names, template, several=name == Multilabel.name)
-        if template is not None:
-            raise NimbertError("a template needs labels to put in it")
-        named = name or self._options["task"] or self.checkpoint.sentences.declared
-        if self.task == Embed.name and not named:
-            raise NimbertError(
-                f"{self.checkpoint.name} has no head to predict with; finetune can give it one"
-            )
-        if (name := name or self.task) not in self._tasks:
-            self._tasks[name] = task_of(self.checkpoint, name)
-        return self._tasks[name]
-
-    def pairs_for(self, task: Task) -> bool | None:
-        return self.reads_pairs if task.pairs is None and not isinstance(task, Embed) else task.pairs
-
-    def detail(self, task: Task, all_scores: bool = False, top_k: int | None = None) -> Detail:
-        if all_scores and not isinstance(task, Classify | Multilabel):
-            raise NimbertError(f"all_scores is for a task with labels, not for {task.name}")
-        if top_k is not None and not isinstance(task, Extract | Fill):
-            raise NimbertError(f"top_k is for answer and fill, not for {task.name}")
-        if top_k is not None and whole_number("top_k", top_k) > MOST_CANDIDATES:
-            raise NimbertError(f"top_k can be at most {MOST_CANDIDATES}")
-        return Detail(bool(all_scores), top_k, self.unsure_below if task.core is task else None)
-
-    def results(
-        self, task: Task, texts: Iterable[Input], detail: Detail, long: Long | None = None
-    ) -> Iterator[Any]:
-        for outputs in self._run(task, texts, long, self.pairs_for(task)):
-            yield from task.decode(outputs, detail)
 
     @overload
     def embed(
@@ -265,7 +209,7 @@ class Model:
     ) -> Iterator[Floats]:
         """`embed`, as arrays that each hold a few thousand texts' vectors, or one text's tokens."""
         task = Embed.of(self.checkpoint, pooling, normalize)
-        for outputs in self._run(task, texts, long, pairs=None, encode=Reading.encode):
+        for outputs in self.runner.outputs(task, texts, long, encode=Reading.encode):
             if task.pooling != "tokens":
                 yield outputs.values
                 continue
@@ -287,7 +231,7 @@ class Model:
                 f"inspect shows one window, and this text has over {self.checkpoint.max_tokens} tokens"
             )
         states, attention, count = hidden_state_taps(config), attention_taps(config), encoded.windows.rows
-        seen = self._engine.tapped(encoded.windows, (*states, *attention))
+        seen = self.runner.engine.tapped(encoded.windows, (*states, *attention))
         return Inspection(
             tokens=[
                 str(tokenizer.backend.id_to_token(token))
@@ -304,7 +248,7 @@ class Model:
 
     def info(self) -> ModelInfo:
         """What the model is, and how int8 compares with fp32 on its own task."""
-        task, engine, checkpoint = self.task_for(self.task), self._engine, self.checkpoint
+        task, engine, checkpoint = self.runner.task(self.task), self.runner.engine, self.checkpoint
         calibration = (
             None if engine.precision == "fp32" or self.device == "cuda" else engine.calibration(task)
         )
@@ -322,7 +266,7 @@ class Model:
             max_tokens=task.limit(checkpoint),
             task=task.name,
             labels=task.classes,
-            precision="bf16" if self._in_bf16 else on_cpu,
+            precision="bf16" if self.runner.bf16 else on_cpu,
             calibrated_on=calibration.source if calibration else None,
             check=check,
         )
@@ -342,58 +286,7 @@ class Model:
             else None
         )
         task = logits or Embed.of(checkpoint, pooling, normalize)
-        return Module(checkpoint, task, task.limit(checkpoint), self._reading(long))
-
-    @property
-    def _in_bf16(self) -> bool:
-        return self.device == "cuda" and self._options["precision"] == "auto"
-
-    @cached_property
-    def _gpu(self) -> "Gpu":
-        from nimbert.runtime.gpu import Gpu
-
-        self.checkpoint.files.check()
-        return Gpu(self.checkpoint.config, self._engine.weights, bf16=self._in_bf16)
-
-    def _reading(self, long: Long | None) -> Long:
-        reading: Long = long or self.checkpoint.settings.get("long", "window")
-        check_choice("long", reading, get_args(Long))
-        return reading
-
-    def _run(
-        self,
-        task: Task,
-        texts: Iterable[Input],
-        long: Long | None,
-        pairs: bool | None,
-        encode: Callable[[Reading, Sequence[Text]], Encoded] | None = None,
-    ) -> Iterator[Outputs]:
-        checkpoint, threads, too_long = self.checkpoint, self._engine.threads, 0
-        reading = Reading(
-            checkpoint.tokenizer, task.limit(checkpoint), self._reading(long), self._tokenizer_threads
-        )
-        ahead, behind = tee(
-            (slab, (encode or task.encode)(reading, slab))
-            for slab in slabs(
-                texts, pairs=pairs, threads=threads / task.inputs_per_text, problem=task.problem
-            )
-        )
-        if self.device == "cuda":
-            self._engine.load_head(task.core)
-            run: Run = partial(self._gpu.outputs, task.core)
-        else:
-            run = partial(self._engine.pipeline(task.core).outputs, threads=threads)
-        results = in_parts(run, task, (encoded for _, encoded in ahead))
-        for values, (slab, encoded) in zip(results, behind, strict=True):
-            checkpoint.files.check()
-            if not np.isfinite(values).all():
-                raise NimbertError(
-                    f"{checkpoint.name} gives results that are not finite: its weights are broken"
-                )
-            too_long += encoded.long
-            yield Outputs(slab, encoded, values)
-        if too_long:
-            log.warning(describe_long(too_long, reading.limit, reading.long))
+        return Module(checkpoint, task, task.limit(checkpoint), self.runner.reading(task, long).long)
 
 
 def _reopen(address: str, options: dict[str, Any], digest: str) -> Model:

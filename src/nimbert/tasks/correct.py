@@ -2,7 +2,6 @@
 
 import logging
 import random
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,6 +16,7 @@ from nimbert.checkpoints.checkpoint import Checkpoint
 from nimbert.data import Example
 from nimbert.data.misspell import Misspeller
 from nimbert.errors import NimbertError
+from nimbert.han import HAN
 from nimbert.metrics.corrections import CorrectionScores, Edits, evaluate_corrections
 from nimbert.models.blocks import Shapes
 from nimbert.models.config import EncoderConfig
@@ -29,7 +29,6 @@ from nimbert.text.reading import Reading
 from nimbert.text.tokenizer import Text
 
 log = logging.getLogger("nimbert")
-_HAN = re.compile(r"[\u3400-\u9fff]")
 _THRESHOLDS = (0.99, 0.98, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
 _ENOUGH_MADE_UP, _MOST_COPIES = 10_000, 4
 
@@ -70,7 +69,7 @@ class Correct(Trainable):
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> Self | None:
         vocabulary = sorted(checkpoint.tokenizer.backend.get_vocab().items(), key=lambda item: item[1])
-        characters = {token: index for token, index in vocabulary if _HAN.fullmatch(token)}
+        characters = {token: index for token, index in vocabulary if HAN.fullmatch(token)}
         return cls(characters=characters) if characters and has_word_head(checkpoint) else None
 
     @cached_property
@@ -127,7 +126,7 @@ class Correct(Trainable):
 
     @classmethod
     def for_examples(cls, examples: Sequence[Example], name: str) -> Self:
-        if not any(_HAN.search(example.text) for example in examples):
+        if not any(HAN.search(example.text) for example in examples):
             raise NimbertError(f"{name} has no Chinese, which is the only spelling that nimbert corrects")
         return cls()
 

@@ -99,6 +99,9 @@ class Embed(Trainable):
             raise NimbertError(f"{name} has one pair, and learning needs others to tell it from")
         return cls(scale=(min(scores), max(scores)) if len(set(scores)) > 1 else None)
 
+    def group(self, example: Example) -> str:
+        return example.text
+
     def prepare(self, base: Checkpoint, rows: Rows, seed: int) -> tuple[Self, Rows]:
         if self.scale is None:  # where every pair has one score, they are all matches
             rows = (
@@ -110,7 +113,8 @@ class Embed(Trainable):
         return replace(self.of(base), scale=self.scale), rows
 
     def truths(self, examples: Sequence[Example], name: str) -> list[Truth]:
-        return [(one.text, one.pair or "") if one.label is None else one.label for one in examples]
+        scored = self.scale or len({example.label for example in examples}) > 1
+        return [one.label if scored else (one.text, one.pair or "") for one in examples]
 
     def targets(self, truths: Sequence[Any], encoded: Encoded) -> NDArray[Any]:
         """For each text, its pair's cosine or else a number that only equal texts share."""

@@ -36,6 +36,9 @@ class Relate(Classify):
     def encode(self, reading: Reading, texts: Sequence[Text]) -> Encoded:
         return reading.encode([as_pair(str(text)) for text in texts])
 
+    def group(self, example: Example) -> str:
+        return MARK.sub("", example.text)
+
     def truths(self, examples: Sequence[Example], name: str) -> list[int]:
         for example in examples:
             if not is_marked(example.text):

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
+from nimbert.han import HAN
+
 Language = Literal["english", "chinese", "other"]
 
-_HAN = re.compile(r"[\u3400-\u9fff]")
 _WORD = re.compile(r"[^\W\d_\u3400-\u9fff]+")
 _OTHER_CJK = re.compile(r"[\u3040-\u30ff\uac00-\ud7af]")  # kana and hangul
 # Common in English and rare in its neighbours, so not "a", "in", "is", "was", "me" or "do".
@@ -23,7 +24,7 @@ def detect(texts: Sequence[str]) -> Language:
     chinese, foreign, english_words, words = 0, 0, 0, 0
     for text in sample:
         found = _WORD.findall(text)
-        if len(_HAN.findall(text)) > len(found) and not _OTHER_CJK.search(text):
+        if len(HAN.findall(text)) > len(found) and not _OTHER_CJK.search(text):
             chinese += 1
         elif 10 * sum(not word.isascii() for word in found) > len(found):
             foreign += 1
