@@ -1,5 +1,6 @@
 """What earlier releases stored still opens. The files in `stored/` must never be made again."""
 
+import json
 import shutil
 
 import numpy as np
@@ -11,7 +12,7 @@ from twins import assert_same, reference_scores, reviews, scores
 import nimbert
 
 STORED = ROOT / "tests" / "stored"
-MODEL = STORED / "model-1"
+MODEL, TASKS = STORED / "model-1", STORED / "tasks-1"
 
 
 def test_a_model_of_format_1():
@@ -30,3 +31,21 @@ def test_a_checkpoint_of_format_1_ends_where_an_unbroken_run_does(tmp_path, capl
         losses.append([event.value for event in EventAccumulator(str(out)).Reload().Scalars("train/loss")])
     assert "after step 8" in caplog.text
     np.testing.assert_allclose(*losses, rtol=0.02)  # this CPU may round otherwise than the one that stored it
+
+
+def rounded(value):
+    return json.loads(json.dumps(value), parse_float=lambda text: pytest.approx(float(text), rel=1e-3))
+
+
+@pytest.mark.parametrize("task", ["multilabel", "regress", "tag", "answer", "relate", "correct", "embed"])
+def test_each_tasks_model_of_format_1(task):
+    stored = json.loads((TASKS / f"{task}.json").read_bytes())
+    assert nimbert.predict(TASKS / task, stored["rows"], precision="fp32") == rounded(stored["results"])
+
+
+def test_a_checkpoint_with_spans_and_a_threshold_resumes(tmp_path, caplog):
+    shutil.copytree(TASKS / "checkpoint.run", tmp_path / "model.run")
+    nimbert.finetune(
+        TASKS / "questions.json", tmp_path / "model", model=TASKS / "answer", epochs=2, precision="fp32"
+    )
+    assert "after step 7" in caplog.text

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from twins import WORDS, assert_same, reference
 
 import nimbert
@@ -219,7 +220,7 @@ def test_two_processes_tag_as_one_does(base, tmp_path):
     np.testing.assert_allclose(
         nimbert.load(tmp_path / "two").runner.engine.weights[name],
         alone.runner.engine.weights[name],
-        atol=1e-4,
+        atol=2e-5,
     )
 
 
@@ -245,6 +246,15 @@ def test_what_does_not_fit_the_task_is_refused(base, tmp_path, task, options, me
     rows = [row for row in rows_for(task, 80) if all(row.values())]
     with pytest.raises(NimbertError, match=message):
         nimbert.finetune(rows, tmp_path / "model", model=base, **options)
+
+
+def test_a_step_without_targets_has_no_gradient(base, tmp_path):
+    rows = [*rows_for("correct", 4), *({"wrong": word, "right": word} for word in THINGS[:4])]
+    nimbert.finetune(
+        rows, tmp_path / "model", task="correct", model=base, batch_size=1, epochs=1, device="cpu"
+    )
+    norms = EventAccumulator(str(tmp_path / "model")).Reload().Scalars("train/gradient_norm")
+    assert sum(event.value == 0 for event in norms) == 4
 
 
 def test_a_pair_with_the_same_text_is_no_rival():

@@ -71,7 +71,10 @@ def print_info(info: Info, *, as_json: bool) -> None:
         shown = ", ".join(model.labels[:_LABELS_SHOWN]) + (
             ", ..." if len(model.labels) > _LABELS_SHOWN else ""
         )
-        print(f"Task: {model.task}" + (f", with {len(model.labels)} labels: {shown}" if model.labels else ""))
+        print(
+            f"Task: {model.task}"
+            + (f", with {len(model.labels)} labels: {shown}" if model.labels[1:] else "")
+        )
         print_precision(model)
 
 
@@ -83,7 +86,7 @@ def print_precision(model: ModelInfo) -> None:
     texts = (
         f"{check.texts} {'built-in texts' if model.calibrated_on == 'built-in' else 'texts of its own data'}"
     )
-    labels = f", about {check.changed_answers:.2%} of labels change" if model.labels else ""
+    labels = f", about {check.changed_answers:.2%} of labels change" if model.labels[1:] else ""
     print(f"Precision: {check.int8_share:.0%} of the linear layers' arithmetic in int8")
     print(
         f"Against fp32, on {texts}: mean cosine {check.cosine:.5f}{labels}"

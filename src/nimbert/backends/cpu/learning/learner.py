@@ -110,6 +110,8 @@ class Learner:
         return vectors, matrices
 
     def gradient_norm(self) -> float:
+        if self._measured and not self._passes.earlier_passes[0]:
+            self.all_gradients()  # a step without targets must not reuse the last one's
         if self._measured:
             squares = [*self._passes.squares, np.square(self._parameters.vectors.gradient)]
         else:
