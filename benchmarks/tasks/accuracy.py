@@ -41,6 +41,7 @@ class Case:
 
 _STSB = ("stsb/sts-train.csv", "stsb/sts-dev.csv", "stsb/sts-test.csv")
 _STSB_COLUMNS = {"text": 6, "pair": 7, "label": 5}
+_WNUT = ("wnut17/wnut17train.conll", "wnut17/emerging.dev.conll", "wnut17/emerging.test.annotated")
 _CORRECTION = {"correction_f1": None, "detection_f1": None, "false_alarm_rate": None}
 CASES = {
     "goemotions": Case(
@@ -60,11 +61,8 @@ CASES = {
         CHINESE, "afqmc/train.txt", None, "afqmc/dev.txt", {"accuracy": None, "majority_baseline": None}
     ),
     "resume": Case(CHINESE, *(f"resume_ner/{s}.char.bmes" for s in ("train", "dev", "test")), {"f1": 94.5}),
-    "wnut": Case(
-        BERT,
-        *(f"wnut17/{s}" for s in ("wnut17train.conll", "emerging.dev.conll", "emerging.test.annotated")),
-        {"f1": 42},
-    ),
+    "wnut": Case(BERT, *_WNUT, {"f1": 42}),
+    "wnut-roberta": Case(ROBERTA, *_WNUT, {"f1": 42}),
     "xquad": Case(SQUAD, None, None, "xquad/xquad.en.json", {"f1": None, "exact_match": None}),
     "cmrc": Case(
         CHINESE,

@@ -17,11 +17,13 @@ import numpy as np
 import nimbert
 from benchmarks.tasks.accuracy import CASES, CHINESE, source
 from benchmarks.workloads import DATA, MINILM
+from nimbert.api.columns import asked_columns
 from nimbert.data import read_examples
 from nimbert.runtime.inputs import slabs
 from nimbert.training import finetune, losses
 from nimbert.training.history import Validation
 from nimbert.training.loop import Loop
+from nimbert.training.optimizer import Optimizer
 from nimbert.training.validation import Lessons
 
 TARGET, _WORDS_ON_A_PAGE = 0.85, 500
@@ -73,6 +75,8 @@ def training(train: Callable[[], object]) -> float:
         deque(objective.predict(np.arange(len(objective))), maxlen=0)
         return Validation([0.0], {}, "")
 
+    with _clocked(Optimizer, "update", [], then_stop=True), suppress(StopIteration):
+        train()  # one step, which compiles the kernels
     trivial = dict.fromkeys(losses.LOSSES, lambda outputs, _: outputs.mean(1))
     bare: list[float] = []
     with ExitStack() as stack, suppress(StopIteration):
@@ -118,8 +122,8 @@ def main() -> None:
         with TemporaryDirectory() as folder:
             trained = training(lambda: nimbert.finetune(data, f"{folder}/m", model=base, **options))  # noqa: B023
             model = nimbert.load(f"{folder}/m")
-            pairs = model.checkpoint.settings["pairs"]
-            texts = [row.input for row in read_examples(data, labelled=False, pairs=pairs, task=model.task)]
+            asked = asked_columns(case.columns.get("text"), case.columns.get("pair"))
+            texts = [row.input for row in read_examples(data, asked, labelled=False, task=model.task)]
             _row(f"{model.task}, {job}", *predicting(model, texts), trained)
             if model.task in ("tag", "answer"):
                 _documents(model)

@@ -40,10 +40,10 @@ class Multilabel(Pooled):
         return cls(checkpoint.labels) if checkpoint.architecture.endswith(cls.architecture) else None
 
     def changed_answers(self, exact: Floats, approximate: Floats) -> float:
+        """Each label is a classifier of its own, and the worst of them counts."""
         cuts = np.clip(self.thresholds, 1e-9, 1 - 1e-9)
-        leads = [(logits - np.log(cuts / (1 - cuts))) for logits in (exact, approximate)]
-        closest = np.abs(leads[0]).argmin(axis=1, keepdims=True)
-        return share_overturned(*(np.take_along_axis(x * np.sign(leads[0]), closest, 1)[:, 0] for x in leads))
+        leads, rough = (logits - np.log(cuts / (1 - cuts)) for logits in (exact, approximate))
+        return max(map(share_overturned, np.abs(leads).T, (rough * np.sign(leads)).T))
 
     def decode(self, outputs: Outputs, detail: Detail) -> list[Labels]:
         scores = _sigmoid(outputs.values)
