@@ -10,6 +10,7 @@ from nimbert.version import __version__
 if TYPE_CHECKING:
     from nimbert.api.finetuning import finetune
     from nimbert.api.loading import info, load
+    from nimbert.api.scoring import TextScores, score
     from nimbert.api.tables import embed, evaluate, predict
     from nimbert.metrics.classification import Evaluation
     from nimbert.metrics.scores import Scores
@@ -42,6 +43,7 @@ __all__ = [
     "Ranked",
     "Scores",
     "Similarity",
+    "TextScores",
     "Value",
     "__version__",
     "embed",
@@ -50,12 +52,14 @@ __all__ = [
     "info",
     "load",
     "predict",
+    "score",
 ]
 
 # Names are imported when first used, so that `nimbert --help` loads no numerical library.
 _HOMES = {
     "api.finetuning": ("finetune",),
     "api.loading": ("info", "load"),
+    "api.scoring": ("TextScores", "score"),
     "api.tables": ("embed", "evaluate", "predict"),
     "metrics.classification": ("Evaluation",),
     "metrics.scores": ("Scores",),

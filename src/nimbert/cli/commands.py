@@ -152,6 +152,24 @@ def embed(
 
 
 @app.command()
+def score(
+    candidates: Annotated[str, Argument(help="A text per line, or a table; - for standard input.")],
+    references: Annotated[list[str], Argument(help="One or more files with a row for each candidate.")],
+    metric: Annotated[
+        list[str] | None,
+        Option(help="bleu, rouge, meteor or cider; it may repeat. By default the first two."),
+    ] = None,
+    stem: Annotated[bool, Option("--stem", help="Stem words for ROUGE.")] = False,
+    text: Annotated[str | None, Option(help="The candidates' column.")] = None,
+    label: Annotated[str | None, Option(help="The references' column.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Compare generated texts with references."""
+    scores = nimbert.score(candidates, *references, metric=metric, stem=stem, text=text, label=label)
+    reports.print_text_scores(scores, as_json=json)
+
+
+@app.command()
 def info(
     model: Annotated[str | None, Argument(help="A model's folder or hub name.")] = None,
     json: options.Json = False,

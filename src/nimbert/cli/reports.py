@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from nimbert.api.loading import Info
+    from nimbert.api.scoring import TextScores
     from nimbert.metrics.classification import Evaluation
     from nimbert.metrics.scores import Scores
     from nimbert.runtime.model import ModelInfo
@@ -53,6 +54,22 @@ def _print_classification(scores: Evaluation) -> None:
     )
     if "relation_f1" in scores.headlines:
         print(f"F1 over relations, as SemEval scores it: {scores.headline()['relation_f1']:.2%}")
+
+
+def print_text_scores(scores: TextScores, *, as_json: bool) -> None:
+    flat = scores.flat()
+    if as_json:
+        print(json.dumps(flat))
+        return
+    for metric, signature in scores.signatures.items():
+        values = {name: getattr(scores, name) for name in flat if name.startswith(metric)}
+        shown = (
+            f"CIDEr-D {x:.3f}"
+            if name == "cider"
+            else f"{name.upper().replace('ROUGE', 'ROUGE-')} {100 * x:.2f}"
+            for name, x in values.items()
+        )
+        print(f"{', '.join(shown)}  ({signature})")
 
 
 def print_info(info: Info, *, as_json: bool) -> None:

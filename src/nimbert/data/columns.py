@@ -18,16 +18,16 @@ def choose_columns(table: Table, wanted: Wanted, hints: Columns, *, needs_label:
     free = [Profile.of(table, name, wanted.labels) for name in table.columns if name not in taken]
     chosen = _with_texts(known, free, replace(wanted, labelled=wanted.labelled and needs_label))
     if not chosen.text:
-        raise _no_choice(table, "cannot tell which column holds the text: name it with --text")
+        raise no_choice(table, "cannot tell which column holds the text: name it with --text")
     if wanted.pairs and chosen.pair is None:
-        raise _no_choice(table, "this model takes pairs of texts: name the columns with --text and --pair")
+        raise no_choice(table, "this model takes pairs of texts: name the columns with --text and --pair")
     if not wanted.labelled:
         chosen = replace(chosen, label=None)
     elif needs_label and chosen.label is None:
         rest = [column for column in free if column.name not in chosen.names()]
         label = _only(_label_guesses(rest, wanted, few_rows=len(table.sample) < 20))
         if label is None:
-            raise _no_choice(table, "cannot tell which column holds the labels: name it with --label")
+            raise no_choice(table, "cannot tell which column holds the labels: name it with --label")
         chosen = replace(chosen, label=label)
     if chosen != asked and not table.implicit:
         parts = {"text": chosen.text, "pair": (chosen.pair,), "label": chosen.flags or (chosen.label,)}
@@ -55,7 +55,7 @@ def _shown(name: str | None) -> str:
     return f"column {name}" if str(name).isdigit() else quoted(str(name))
 
 
-def _no_choice(table: Table, problem: str) -> NimbertError:
+def no_choice(table: Table, problem: str) -> NimbertError:
     described = [
         f"{number}{'' if name == str(number) else ' ' + quoted(name)}"
         f" ({quoted(Profile.of(table, name, frozenset()).example)})"
@@ -67,7 +67,7 @@ def _no_choice(table: Table, problem: str) -> NimbertError:
 def named_column(table: Table, name: str) -> str:
     column = table.column(name)
     if column is None:
-        raise _no_choice(table, f"there is no column {quoted(name)}")
+        raise no_choice(table, f"there is no column {quoted(name)}")
     return column
 
 
@@ -83,7 +83,7 @@ def _as_asked(table: Table, wanted: Wanted) -> Columns:
     )
     found = Columns(tuple(map(find, asked.text)), pair, label, group, tuple(map(find, asked.flags)))
     if label is not None and label in (*found.text, pair):
-        raise _no_choice(table, f"{_shown(label)} cannot be both a text and the label")
+        raise no_choice(table, f"{_shown(label)} cannot be both a text and the label")
     return found
 
 

@@ -1,10 +1,10 @@
 """From any source to a stream of examples."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from nimbert.data import layouts, relations
+from nimbert.data.files import file_errors
 from nimbert.data.names import fold_label
 from nimbert.data.sources import Source, open_table
 from nimbert.data.table import Columns, Table, Wanted, cell_text, counted, is_blank, log, quoted, row_error
@@ -46,7 +46,7 @@ class Examples:
         self._entities = relations.entity_columns(table) if task == "relate" and table.columns else ()
 
     def __iter__(self) -> Iterator[Example]:
-        with _file_errors():
+        with file_errors():
             empty = first_empty = 0
             for example in self._with_labels() if self._labelled else self._all():
                 if not example.text or example.text.isspace():
@@ -126,7 +126,7 @@ def read_examples(
     """
     labels = frozenset(map(fold_label, known_labels))
     wanted = Wanted(asked, remembered or _UNSET, labelled, pairs, labels, sheet, task)
-    with _file_errors():
+    with file_errors():
         table = layouts.flattened(open_table(source, wanted), wanted)
     if table.columns:
         return Examples(table, *layouts.settle(table, wanted), wanted)
@@ -141,13 +141,3 @@ def _is_a_set(cell: Any) -> bool:
         and isinstance(value := structured(cell), list | tuple | set)
         and len(value) != 1
     )
-
-
-@contextmanager
-def _file_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise NimbertError(
-            f"cannot read {error.filename or 'the input'}: {error.strerror or error}"
-        ) from error

@@ -9,7 +9,7 @@ import tempfile
 import weakref
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -157,3 +157,13 @@ def _detect_encoding(stream: IO[bytes], name: str) -> str:
         shown = re.findall(r"[^\0-\x7f].*", evidence.decode(encoding, "replace"))[:1]
         log.warning("%s is not UTF-8: read as %s, as in %s", name, encoding, quoted("".join(shown)))
     return encoding
+
+
+@contextmanager
+def file_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise NimbertError(
+            f"cannot read {error.filename or 'the input'}: {error.strerror or error}"
+        ) from error
