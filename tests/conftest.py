@@ -4,6 +4,7 @@ import os
 import pytest
 from hypothesis import settings
 from twins import build_twin
+from writers import WRITERS, build_writer
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -27,7 +28,8 @@ def twin(tmp_path_factory):
     def folder(family="bert", **changes):
         key = repr((family, changes))
         if key not in built:
-            built[key] = build_twin(tmp_path_factory.mktemp(family), family, **changes)
+            build = build_writer if family in WRITERS else build_twin
+            built[key] = build(tmp_path_factory.mktemp(family), family, **changes)
         return built[key]
 
     return folder

@@ -8,7 +8,7 @@ import torch
 from twins import PAIRS, POSITIONS, TEXTS, assert_same, reference, reference_scores, scores
 
 import nimbert
-from nimbert.models.encoder import encoder_shapes
+from nimbert.models.transformer import body_shapes
 from nimbert.runtime.network import Network
 from nimbert.tasks.classify import Classify
 
@@ -54,7 +54,7 @@ def test_truncation_equals_transformers(folder):
 def test_torch_back_end_equals_transformers(folder):
     checkpoint = nimbert.load(folder).checkpoint
     task, config = Classify.of(checkpoint), checkpoint.config
-    weights = checkpoint.weights(encoder_shapes(config) | task.head_shapes(config))
+    weights = checkpoint.weights(body_shapes(config) | task.head_shapes(config))
     network = Network(task, config, {name: torch.tensor(weight) for name, weight in weights.items()})
     theirs = torch.cat([out.logits for out in reference(folder, TEXTS + PAIRS)])
     texts = checkpoint.tokenizer.encode(TEXTS + PAIRS, 128)

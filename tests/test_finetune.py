@@ -15,7 +15,7 @@ from twins import POSITIONS, TEXTS, assert_same, edit_json, edit_weights, refere
 import nimbert
 from nimbert import NimbertError
 from nimbert.api import saving
-from nimbert.models.encoder import encoder_shapes
+from nimbert.models.transformer import body_shapes
 from nimbert.runtime import network
 from nimbert.tasks.classify import Classify
 from nimbert.training import loop
@@ -138,7 +138,7 @@ def test_gradients_equal_transformers_however_a_batch_is_split(twin, monkeypatch
         Classify.of(checkpoint),
         replace(checkpoint.config, dropout=0, attention_dropout=0, head_dropout=0),
     )
-    weights = checkpoint.weights(encoder_shapes(config) | task.head_shapes(config))
+    weights = checkpoint.weights(body_shapes(config) | task.head_shapes(config))
     tensors = {name: torch.tensor(weight, requires_grad=True) for name, weight in weights.items()}
     encoded = checkpoint.tokenizer.encode(texts, POSITIONS)
     objective = Supervised(

@@ -16,7 +16,7 @@ from nimbert.backends.cpu import isa, jit
 from nimbert.backends.cpu.learning.adamw import AdamW, Update
 from nimbert.backends.cpu.learning.learner import Learner
 from nimbert.backends.torch.ops import TorchOps
-from nimbert.models.encoder import encoder_shapes
+from nimbert.models.transformer import body_shapes
 from nimbert.runtime import network
 from nimbert.tasks.classify import Classify
 from nimbert.text.batch import Batch, bounds_of, runs
@@ -34,7 +34,7 @@ def gradients(name, texts, *, rough, threads=1, examples=None, **changes):
     """Of every weight but the keys' biases, which the softmax cancels. Dropout is on."""
     checkpoint = nimbert.load(name).checkpoint
     task, config = Classify.of(checkpoint), replace(checkpoint.config, **changes)
-    weights = checkpoint.weights(encoder_shapes(config) | task.head_shapes(config))
+    weights = checkpoint.weights(body_shapes(config) | task.head_shapes(config))
     encoded = checkpoint.tokenizer.encode(texts, checkpoint.max_tokens)
     if rough:
         net = int8.Int8Network.of(task, config, weights, threads)
@@ -130,7 +130,7 @@ def test_threads_do_not_change_a_bit(twin):
     assert all(np.array_equal(one[name], three[name]) for name in one)
 
 
-@pytest.mark.parametrize("how", ["first", "mean"])
+@pytest.mark.parametrize("how", ["first", "last", "mean"])
 def test_norm_dropout_and_pooling_gradients_are_exact(how):
     def forward(ops):
         x = ops.layer_norm(ops.embed({"table": ops.input("ids")}), "norm", 1e-5)
@@ -147,7 +147,7 @@ def test_norm_dropout_and_pooling_gradients_are_exact(how):
 
     learner = Learner(forward, weights, 32, 32, 1)
     assert error(learner.forward(Batch(bounds_of(lengths), arrays)), expected.data.numpy()) < 1e-6
-    found = {"table.weight": learner.backward(pull), **dict(learner.gradients())}
+    found = {"table.weight": learner.backward(pull)[0].gradient, **dict(learner.gradients())}
     assert worst_error(found, {name: tensor.grad.numpy() for name, tensor in tensors.items()})[0] < 1e-5
 
 

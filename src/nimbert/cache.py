@@ -64,7 +64,7 @@ def _checksum(name: str, content: Bytes) -> bytes:
 
 def _source_digest() -> str:
     package = Path(__file__).parent
-    parts = ("backends/cpu", "checkpoints", "models", "runtime", "tasks", "text")
+    parts = ("backends/cpu", "checkpoints", "generation", "models", "runtime", "tasks", "text")
     files = sorted(file for part in parts for file in (package / part).rglob("*.py"))
     return xxhash.xxh3_128_hexdigest(b"".join(file.read_bytes() for file in files))
 

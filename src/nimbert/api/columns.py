@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from nimbert.data import Columns
+from nimbert.data import Columns, Source
+from nimbert.data.aligned import side_by_side
+from nimbert.errors import NimbertError
 
 Column = str | int  # a header, or a number from 1
 
@@ -19,6 +21,15 @@ def asked_columns(
         next(iter(_names(one)), None) for one in (pair, labels if len(labels) == 1 else None, group)
     )
     return Columns(_names(text), second, only, tie, labels if len(labels) > 1 else ())
+
+
+def with_targets(data: Source, targets: Source | None, task: str | None, asked: Columns) -> Source:
+    """Sources and targets may be in a file each."""
+    if targets is None:
+        return data
+    if task not in (None, "seq2seq"):
+        raise NimbertError(f"a file of targets is for seq2seq, and the task is {task}")
+    return side_by_side(data, targets, asked)
 
 
 def _names(columns: Column | Sequence[Column] | None) -> tuple[str, ...]:

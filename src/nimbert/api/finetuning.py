@@ -10,13 +10,13 @@ import xxhash
 
 from nimbert import atomic, messages
 from nimbert.api import saving
-from nimbert.api.columns import Column, asked_columns
+from nimbert.api.bases import check_fit, open_base, task_of_start
+from nimbert.api.columns import Column, asked_columns, with_targets
 from nimbert.api.judging import check_min_precision
 from nimbert.api.labelled import Labelled, read_labelled
 from nimbert.api.loading import Name, load
 from nimbert.backends.cpu.threads import available, thread_count
-from nimbert.checkpoints.checkpoint import REPORT_FILE, Checkpoint, read_checkpoint
-from nimbert.checkpoints.vocabulary import lower_case_if_capitals_are_unknown
+from nimbert.checkpoints.checkpoint import REPORT_FILE, Checkpoint
 from nimbert.data import Source
 from nimbert.errors import NimbertError, check_choice, require, whole_number
 from nimbert.runtime.calibration import Precision
@@ -25,12 +25,12 @@ from nimbert.runtime.model import Model
 from nimbert.tasks.catalogue import TRAINABLE, write_model
 from nimbert.tasks.classify import Classify
 from nimbert.tasks.embed import Embed
-from nimbert.text import language
+from nimbert.tasks.write import Rewrite, Writing
 from nimbert.text.reading import Reading
 from nimbert.text.windows import Long, describe_long
 from nimbert.training.hardware import Hardware, choose_precision
 from nimbert.training.launch import Launch
-from nimbert.training.recipe import Choices, default_model, plan
+from nimbert.training.recipe import Choices, Recipe, Start, plan, plan_writing
 
 log = logging.getLogger("nimbert")
 
@@ -40,6 +40,8 @@ def finetune(
     out: Name,
     *,
     dev: Source | None = None,
+    targets: Source | None = None,
+    dev_targets: Source | None = None,
     task: str | None = None,
     model: Name | None = None,
     text: Column | Sequence[Column] | None = None,
@@ -93,14 +95,24 @@ def finetune(
     place = choose_device(device, precision)
 
     with messages.silenced(not launch.leads):
-        data = read_labelled(train, dev, task, asked_columns(text, pair, label, group), sheet, choices.seed)
+        asked = asked_columns(text, pair, label, group)
+        if dev is None and dev_targets is not None:
+            raise NimbertError("--dev-targets needs the sources that go with them, as --dev")
+        train, dev = (
+            with_targets(train, targets, task, asked),
+            None if dev is None else with_targets(dev, dev_targets, task, asked),
+        )
+        data = read_labelled(train, dev, task or task_of_start(model), asked, sheet, choices.seed)
         _check_options(data, choices, min_precision)
-        base = _open_base(model, data)
+        base, start = open_base(model, data, choices.seed)
         data = data.prepared(base, choices.seed)
+        if long != "truncate":
+            check_fit(base, data)
+        recipe = _plan(choices, base, start, data)
         max_pooled = isinstance(data.task, Embed) and data.task.pooling == "max"
         arithmetic = choose_precision(precision, place, base, freeze=choices.freeze, max_pooled=max_pooled)
         hardware = Hardware(place, arithmetic, cores)
-        folder = _train_and_save(base, data, long, choices, hardware, launch, output)
+        folder = _train_and_save(base, data, long, choices, recipe, hardware, launch, output)
     return load(folder, threads=threads, device=place)
 
 
@@ -121,17 +133,19 @@ def _check_options(data: Labelled, choices: Choices, min_precision: float | None
         raise NimbertError("--min-precision needs dev rows, and there are too few rows to hold any out")
     if choices.freeze and isinstance(data.task, Embed):
         raise NimbertError("--freeze trains only the head, and an embedding model has none")
+    if choices.freeze and isinstance(data.task, Writing):
+        raise NimbertError("--freeze trains only the head, and a model that writes has none")
+    if isinstance(data.task, Rewrite):
+        for module in ("sacrebleu", "rouge_score"):
+            require(module, extra="train", purpose="scoring what a model writes")
 
 
-def _open_base(model: Name | None, data: Labelled) -> Checkpoint:
-    if model is None:
-        spoken = language.detect([example.text for example in data.train])
-        model = default_model(data.task.name, spoken)
-        log.info("Language: %s. Starting from %s", spoken, model)
-    base = read_checkpoint(str(model))
-    if lower_case_if_capitals_are_unknown(base.tokenizer.backend, base.tokenizer_settings):
-        log.info("Its vocabulary has no capitals, so texts will be lower-cased")
-    return base
+def _plan(choices: Choices, base: Checkpoint, start: Start, data: Labelled) -> Recipe:
+    task, rows = data.task, len(data.train)
+    if not isinstance(task, Writing):
+        return plan(choices, base.config, rows=rows, classes=len(task.classes), task=task.name)
+    characters = sum(len("".join(task.lesson(example))) for example in data.train) // rows
+    return plan_writing(choices, base.config, start, rows=rows, characters=max(characters, 1))
 
 
 def _train_and_save(
@@ -139,6 +153,7 @@ def _train_and_save(
     data: Labelled,
     long: Long,
     choices: Choices,
+    recipe: Recipe,
     hardware: Hardware,
     launch: Launch,
     output: _Output,
@@ -149,7 +164,6 @@ def _train_and_save(
     from nimbert.training.validation import Lessons
 
     task, folder, number = data.task, output.folder, 1
-    recipe = plan(choices, base.config, rows=len(data.train), classes=len(task.classes), task=task.name)
     settings = {name: getattr(recipe, name, value) for name, value in asdict(choices).items()}
     settings |= {"task": task.name, "long": long, "precision": hardware.precision}
     processes = Processes(launch, hardware.device)
@@ -164,7 +178,7 @@ def _train_and_save(
     with run.held(restart=output.restart) as resumed:
         reading = Reading(base.tokenizer, task.limit(base), long)
         lessons, dev = (
-            Lessons.of(task, reading, [one.input for one in rows], task.truths(rows, "")) if rows else None
+            Lessons.of(task, reading, list(map(task.lesson, rows)), task.truths(rows, "")) if rows else None
             for rows in (data.train, data.dev)
         )
         assert lessons

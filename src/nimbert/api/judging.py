@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from nimbert.checkpoints.checkpoint import write_settings
+from nimbert.checkpoints.writing import write_settings
 from nimbert.data import Example
 from nimbert.errors import NimbertError
 from nimbert.metrics.classification import Evaluation

@@ -22,6 +22,7 @@ class Labelled:
     dev: list[Example]
     dev_is_split: bool  # from the training file
     digests: dict[str, str]  # of each file's examples
+    names: tuple[str, str]  # of the files that `train` and `dev` are from
 
     def prepared(self, base: Checkpoint, seed: int) -> "Labelled":
         task, (train, dev) = self.task.prepare(base, (self.train, self.dev), seed)
@@ -45,7 +46,7 @@ def read_labelled(
             examples, task.strata(truths), dev_rows=dev_rows(len(examples)), seed=seed, ties=ties
         )
         ours, checks = ([examples[i] for i in side] for side in sides)
-        return Labelled(task, columns, ours, checks, True, digests)
+        return Labelled(task, columns, ours, checks, True, digests, (table.name, table.name))
     other = read_examples(
         dev,
         labelled=True,
@@ -57,7 +58,15 @@ def read_labelled(
     _, checks = annotated(other)
     report_shared(examples, checks, other.name)
     task.truths(checks, other.name)
-    return Labelled(task, columns, examples, checks, False, digests | {"the dev data": _digest(checks)})
+    return Labelled(
+        task,
+        columns,
+        examples,
+        checks,
+        False,
+        digests | {"the dev data": _digest(checks)},
+        (table.name, other.name),
+    )
 
 
 def _digest(examples: list[Example]) -> str:

@@ -14,6 +14,7 @@ from nimbert.api.judging import Answers
 from nimbert.metrics.classification import Evaluation
 from nimbert.metrics.scores import shown, title
 from nimbert.metrics.similarity import CorrelationScores, RetrievalScores
+from nimbert.metrics.writing import Perplexity, Resemblance
 from nimbert.training.history import History
 
 _MOST_POINTS, _MOST_LABELS, _MOST_MISTAKES = 120, 20, 50
@@ -65,7 +66,8 @@ def render_report(
         found |= {
             "scores": scores,
             "headline": shown(scores.headline()),
-            "measured": isinstance(scores, CorrelationScores | RetrievalScores),
+            "measured": isinstance(scores, CorrelationScores | RetrievalScores | Resemblance),
+            "judged": not isinstance(scores, Perplexity),
             "mistakes": sorted(mistakes, key=lambda mistake: -mistake[3])[:_MOST_MISTAKES],
         }
         if isinstance(scores, Evaluation):
@@ -92,7 +94,15 @@ def _curves(history: History) -> list[Chart]:
     if history.validations:
         names = [name for name in history.validations[0].scores if name not in ("loss", "temperature")]
         lines = {title(name): on_dev(name) for name in names[-2:]}
-        charts.append(Chart.of("Dev scores", "Epoch", lines, ("g", ".0%"), history.best_epoch))
+        charts.append(
+            Chart.of(
+                "Dev scores",
+                "Epoch",
+                lines,
+                ("g", ".3g" if "perplexity" in names else ".0%"),
+                history.best_epoch,
+            )
+        )
     return charts
 
 

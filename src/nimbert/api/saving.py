@@ -9,14 +9,9 @@ from typing import Any
 from nimbert import atomic
 from nimbert.api.judging import Answers, choose_threshold
 from nimbert.api.labelled import Labelled
-from nimbert.checkpoints.checkpoint import (
-    REPORT_FILE,
-    SAVED_FILES,
-    SETTINGS_FILE,
-    read_checkpoint,
-    write_settings,
-)
+from nimbert.checkpoints.checkpoint import REPORT_FILE, SAVED_FILES, SETTINGS_FILE, read_checkpoint
 from nimbert.checkpoints.folders import read_json
+from nimbert.checkpoints.writing import write_settings
 from nimbert.errors import NimbertError
 from nimbert.metrics.classification import Evaluation
 from nimbert.metrics.scores import summary

@@ -7,13 +7,12 @@ from itertools import chain
 
 from nimbert.api.columns import Column
 from nimbert.data import Source
-from nimbert.data.aligned import read_aligned
-from nimbert.data.table import counted, row_error
+from nimbert.data.aligned import REFERENCES, common_length, read_aligned
+from nimbert.data.table import row_error
 from nimbert.errors import NimbertError, check_choice
 from nimbert.metrics import overlap
 
 _CANDIDATES = ("predictedtext", "prediction", "candidate", "hypothesis", "output", "text")
-_REFERENCES = ("reference", "ref", "target", "summary", "translation", "caption", "label", "text")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,21 +69,9 @@ def _read_corpus(
         raise NimbertError("give at least one source of references")
     (name, ours), *others = sources = [
         read_aligned(candidates, text, _CANDIDATES, several=False),
-        *(read_aligned(source, label, _REFERENCES, several=True) for source in references),
+        *(read_aligned(source, label, REFERENCES, several=True) for source in references),
     ]
-    # Empty lines at the end of a file are no rows, unless another file has text there.
-    count = max(
-        max((n for n, row in enumerate(rows, 1) if "".join(row).strip()), default=0) for _, rows in sources
-    )
-    if not count:
-        raise NimbertError(f"{name} has no rows")
-    for other, rows in others:
-        if min(len(ours), len(rows)) < count:
-            longest, full = next(source for source in sources if len(source[1]) >= count)
-            short, few = min((name, ours), (other, rows), key=lambda source: len(source[1]))
-            raise NimbertError(
-                f"{short} has {counted(len(few), 'row')} and {longest} has {len(full):,}: they must line up"
-            )
+    count = common_length(sources)
     theirs = []
     for index, row in enumerate(ours[:count]):
         if len(row) != 1:

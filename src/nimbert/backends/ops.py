@@ -3,9 +3,11 @@
 A tensor is packed: a row per token, `(rows, width)`, and it carries the boundaries of its own
 sequences. So there is no padding and no mask, and queries may have other boundaries than keys.
 Weights are named here and held by the back end; two operations that use one name are tied.
+A layer has a bias if the weights have one for it.
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
@@ -14,16 +16,27 @@ from numpy.typing import NDArray
 Tensor = TypeVar("Tensor")
 Floats = NDArray[np.float32]
 Weights = Mapping[str, Floats]
-Activation = Literal["gelu", "gelu_tanh", "relu", "tanh"]
-Reduction = Literal["first", "mean", "max"]
+Activation = Literal["gelu", "gelu_tanh", "relu", "silu", "tanh"]
+Reduction = Literal["first", "last", "mean", "max"]
+
+
+@dataclass(frozen=True)
+class Distances:
+    """A table, (buckets, heads), of what attention adds to a score for how far behind its query a key is."""
+
+    table: str
+    buckets: tuple[int, ...]  # from the farthest ahead to as far behind; those beyond count as the farthest
+
+    def rows(self, behind: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.take(self.buckets, behind + len(self.buckets) // 2, mode="clip")
 
 
 class Ops(Protocol[Tensor]):
     def input(self, name: str, width: int = 0) -> Tensor:
         """One of the batch's arrays: an id per row, or a vector if `width` is given."""
 
-    def embed(self, lookups: Mapping[str, Tensor]) -> Tensor:
-        """The sum, over the named tables, of the rows that the ids select."""
+    def embed(self, lookups: Mapping[str, Tensor], scale: float = 1.0) -> Tensor:
+        """The sum, over the named tables, of the rows that the ids select. The first is scaled."""
 
     def linear(
         self,
@@ -36,17 +49,33 @@ class Ops(Protocol[Tensor]):
     ) -> Tensor:
         """`residual + dropout(activation(x Wᵀ + b))`, in one call so that back ends can fuse it."""
 
-    def layer_norm(self, x: Tensor, name: str, eps: float) -> Tensor:
-        """Standardise each row, then scale and shift it."""
+    def layer_norm(
+        self, x: Tensor, name: str, eps: float, *, centred: bool = True, scale: float = 1.0
+    ) -> Tensor:
+        """Bring each row to a deviation of `scale`, then weigh and shift it. Uncentred, it is RMS norm."""
+
+    def multiply(self, x: Tensor, gate: Tensor) -> Tensor:
+        """Value by value."""
 
     def dropout(self, x: Tensor, name: str, rate: float) -> Tensor:
         """The identity, except in training. Each name, here and in other operations, has its own masks."""
 
     def attention(
-        self, q: Tensor, k: Tensor, v: Tensor, *, heads: int, scale: float, dropout: float, tap: str
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        *,
+        heads: int,
+        scale: float,
+        dropout: float,
+        tap: str,
+        causal: bool = False,
+        bias: Distances | None = None,
     ) -> Tensor:
         """`softmax(scale q kᵀ) v` per head, each sequence of `q` against the same sequence of `k`.
 
+        If `causal`, no query sees a key ahead of it.
         The probabilities are offered under the name `tap`, shaped (queries, keys × heads).
         """
 
@@ -55,6 +84,9 @@ class Ops(Protocol[Tensor]):
 
     def normalize(self, x: Tensor) -> Tensor:
         """Scale each row to unit length."""
+
+    def surprise(self, logits: Tensor, ids: Tensor) -> Tensor:
+        """Two columns of `-log softmax(logits)`: at the id, and on average, as label smoothing needs."""
 
     def tap(self, x: Tensor, name: str) -> Tensor:
         """Return `x`, and offer it to a caller who asks for `name`."""

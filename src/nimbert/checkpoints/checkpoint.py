@@ -1,33 +1,33 @@
-"""A whole hub folder, read and written."""
+"""A whole hub folder, opened."""
 
-import shutil
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 
-from nimbert import atomic
-from nimbert.backends.ops import Floats, Weights
-from nimbert.checkpoints import folders
-from nimbert.checkpoints.families import FAMILIES, Family, Json
+from nimbert.backends.ops import Floats
+from nimbert.checkpoints import folders, pieces
+from nimbert.checkpoints.families import FAMILIES, family_of
+from nimbert.checkpoints.family import Family, Json
 from nimbert.checkpoints.sentences import SentenceSettings, read_sentence_settings
 from nimbert.checkpoints.tensors import WeightFiles
 from nimbert.checkpoints.vocabulary import lower_case, read_tokenizer
 from nimbert.errors import NimbertError
 from nimbert.models.blocks import Shapes
-from nimbert.models.config import EncoderConfig
+from nimbert.models.config import ModelConfig
+from nimbert.models.positions import sinusoids
+from nimbert.models.transformer import is_sinusoidal, output_shapes
 from nimbert.text.tokenizer import Tokenizer
 
 SETTINGS_FILE, REPORT_FILE, EVENTS_FILE = "nimbert.json", "report.html", "events.out.tfevents.nimbert"
+GENERATION_FILE = "generation_config.json"
 SAVED_FILES = (
+    *(GENERATION_FILE, *pieces.FILES),
     *("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"),
     *(SETTINGS_FILE, REPORT_FILE, EVENTS_FILE, ".gitignore"),
     *("modules.json", "sentence_bert_config.json", "1_Pooling"),
 )
 FORMAT_VERSION = 1
-_OLD_NAMES = {"weight": "gamma", "bias": "beta"}
 _FEWEST_TOKENS = 8
 
 
@@ -36,13 +36,16 @@ class Checkpoint:
     name: str
     address: str  # the hub name, or the folder from any working directory
     family: Family
-    config: EncoderConfig
+    config: ModelConfig
     hub_config: Json
     tokenizer: Tokenizer
     tokenizer_settings: Json
     sentences: SentenceSettings
     settings: Json  # what nimbert.json holds; empty for a model from elsewhere
     files: WeightFiles
+    generation: Json  # what generation_config.json holds or, in an old model, config.json
+    target_tokenizer: Tokenizer
+    piece_files: tuple[Path, ...]  # Marian's tokenizers
 
     @property
     def digest(self) -> str:
@@ -50,6 +53,8 @@ class Checkpoint:
 
     @property
     def max_tokens(self) -> int:
+        if self.config.position_kind == "relative":
+            return self.config.max_tokens
         return int(min(self.config.max_tokens, self.tokenizer_settings.get("model_max_length") or np.inf))
 
     @property
@@ -71,6 +76,18 @@ class Checkpoint:
             raise NimbertError(f"{self.name}: id2label gives two labels one name")
         return labels
 
+    @property
+    def decoder_start(self) -> int:
+        if starts := self.token_ids("decoder_start") or self.token_ids("bos"):
+            return starts[0]
+        raise NimbertError(f"{self.name} does not say how a text starts: it has no decoder_start_token_id")
+
+    def token_ids(self, kind: str) -> tuple[int, ...]:
+        """As in "eos", of which there may be several."""
+        stated = self.generation.get(f"{kind}_token_id")
+        ids = stated if isinstance(stated, list) else [stated]
+        return tuple(token for token in ids if isinstance(token, int) and 0 <= token < self.config.vocabulary)
+
     def has(self, weight: str) -> bool:
         return self._find(weight) is not None
 
@@ -89,12 +106,19 @@ class Checkpoint:
         return weights
 
     def _find(self, weight: str) -> Floats | None:
-        module, _, kind = self.family.hub_name(weight).rpartition(".")
-        bare = module.removeprefix(f"{self.family.prefix}.")
-        spellings = (
-            f"{path}.{end}" for path in (module, bare, f"bert.{bare}") for end in (kind, _OLD_NAMES[kind])
-        )
-        return next((self.files.tensors[name] for name in spellings if name in self.files.tensors), None)
+        if is_sinusoidal(self.config, weight):
+            return sinusoids(self.config.positions, self.config.width)
+        found = self.family.find(weight, self.files.tensors)
+        if (
+            found is None
+            and self.config.output_bias
+            and weight in output_shapes(self.config)
+            and "bias" in weight
+        ):
+            return np.zeros(
+                self.config.vocabulary, np.float32
+            )  # transformers does not train it, and may not save it
+        return found
 
 
 def read_checkpoint(name: str) -> Checkpoint:
@@ -105,7 +129,7 @@ def read_checkpoint(name: str) -> Checkpoint:
     if config_file is None:
         raise NimbertError(f"{name} is not a model: it has no config.json")
     hub_config = {"model_type": "bert", **folders.read_json(config_file)}  # the first BERTs name no type
-    family = FAMILIES.get(str(hub_config["model_type"]))
+    family = family_of(hub_config)
     if family is None:
         raise NimbertError(
             f"{name} is of type {hub_config['model_type']}; nimbert runs {', '.join(FAMILIES)}"
@@ -126,13 +150,29 @@ def read_checkpoint(name: str) -> Checkpoint:
         lower_case(backend, tokenizer_settings)
     if backend.get_vocab_size() > config.vocabulary:
         raise NimbertError(f"{name}: the tokenizer has more tokens than the model's {config.vocabulary}")
-    tokenizer = Tokenizer(backend, token_types=config.token_types, positions_after=config.positions_after)
+    marks = {
+        key: value for key, value in hub_config.items() if key.endswith("_token_id") and "forced" not in key
+    }
+    generation = marks | (folders.read_json(folder / GENERATION_FILE) or hub_config) if config.writes else {}
+    tokenizer = Tokenizer(
+        backend,
+        token_types=config.token_types,
+        positions_after=config.positions_after,
+        start=(generation.get("decoder_start_token_id" if config.decoder_layers else "bos_token_id") or 0)
+        if config.writes
+        else None,
+    )
+    piece_files = tuple(folder / file for file in pieces.FILES if (folder / pieces.SOURCE_FILE).exists())
+    targets = Tokenizer(read_tokenizer(folder, pieces.TARGET_FILE)[0]) if piece_files else tokenizer
 
     files = folders.weight_files(folder)
     if not files or not all(file.is_file() for file in files):
         raise NimbertError(
             f"{name} lacks its weights (model.safetensors or pytorch_model.bin, or a shard of them)"
         )
+    weight_files = WeightFiles(files)
+    if config.position_kind == "relative" and family.find("head.untied.weight", weight_files.tensors) is None:
+        config = replace(config, tied=True)  # as transformers 5 makes every new T5
     address = str(root.resolve()) if root == Path(name).expanduser() else name
     checkpoint = Checkpoint(
         name,
@@ -144,33 +184,11 @@ def read_checkpoint(name: str) -> Checkpoint:
         tokenizer_settings,
         sentences,
         settings,
-        WeightFiles(files),
+        weight_files,
+        generation,
+        targets,
+        piece_files,
     )
     if checkpoint.max_tokens < _FEWEST_TOKENS:
         raise NimbertError(f"{name} has room for only {checkpoint.max_tokens} tokens")
     return checkpoint
-
-
-def write_checkpoint(folder: Path, base: Checkpoint, weights: Weights, changes: Mapping[str, object]) -> None:
-    """Write `weights` as a hub model of `base`'s family, with `changes` to its config."""
-    stale = (
-        *("_name_or_path", "torch_dtype", "transformers_version", "finetuning_task"),
-        *("num_labels", "_num_labels", "id2label", "label2id", "problem_type"),
-    )
-    config = {key: value for key, value in base.hub_config.items() if key not in stale}
-    folders.write_json(folder / "config.json", {**config, "dtype": "float32", **changes})
-    tensors = {base.family.hub_name(name): np.ascontiguousarray(weight) for name, weight in weights.items()}
-    try:
-        safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-    except safetensors.SafetensorError as error:  # such as a full disk
-        raise OSError(str(error)) from error
-    shutil.copymode(folder / "config.json", folder / "model.safetensors")  # the library makes it private
-    (folder / "tokenizer.json").write_text(base.tokenizer.backend.to_str(), encoding="utf-8")
-    paths = ("name_or_path", "special_tokens_map_file", "tokenizer_file")
-    settings = {key: value for key, value in base.tokenizer_settings.items() if key not in paths}
-    folders.write_json(folder / "tokenizer_config.json", {**settings, "model_max_length": base.max_tokens})
-
-
-def write_settings(folder: Path, settings: Json) -> None:
-    with atomic.new_file(folder / SETTINGS_FILE) as draft:
-        folders.write_json(draft, {"format": FORMAT_VERSION, **settings})

@@ -1,63 +1,15 @@
-"""What sets each family apart: the keys of its config and the names of its weights."""
+"""Every family by its type, and for the encoders the keys of their configs and names of their weights."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
-from nimbert.backends.ops import Activation
-from nimbert.errors import NimbertError
-from nimbert.models.config import EncoderConfig
-
-Json = dict[str, Any]
-
-_ACTIVATIONS: dict[str, Activation] = {
-    "gelu": "gelu",
-    "gelu_python": "gelu",
-    "gelu_new": "gelu_tanh",
-    "gelu_fast": "gelu_tanh",
-    "gelu_pytorch_tanh": "gelu_tanh",
-    "relu": "relu",
-}
-_SIZES = ("vocabulary", "width", "layers", "heads", "feed_forward", "positions")
-_MOST_LAYERS = 1000
+from nimbert.checkpoints.family import Family, Json
+from nimbert.checkpoints.generators import BART, GATED_T5, GPT, GPT2, MARIAN, T5
 
 
-@dataclass(frozen=True)
-class Family:
-    architecture: str  # as in BertForSequenceClassification
-    prefix: str  # of the encoder's weights, in a checkpoint that has a head
-    keys: Mapping[str, str]  # our config's fields to theirs
-    names: Mapping[str, str]  # our modules to theirs; a leading "." stands for the prefix
-    defaults: Mapping[str, Any] = field(default_factory=dict)
-
-    def hub_name(self, weight: str) -> str:
-        """As in "blocks.0.attention.query.bias" to "bert.encoder.layer.0.attention.self.query.bias"."""
-        *path, kind = weight.split(".")
-        layer = next((part for part in path if part.isdigit()), None)
-        name = self.names[".".join("{}" if part == layer else part for part in path)].format(layer)
-        return f"{self.prefix}{name}.{kind}" if name.startswith(".") else f"{name}.{kind}"
-
-    def config(self, hub: Json, where: str) -> EncoderConfig:
-        fields = {
-            **self.defaults,
-            **{ours: hub[key] for ours, key in self.keys.items() if hub.get(key) is not None},
-        }
-        for size in _SIZES:
-            if type(fields.get(size)) is not int or fields[size] < 1:
-                raise NimbertError(f"{where}: {self.keys[size]} must be a positive whole number")
-        for name, value in fields.items():
-            if "activation" not in name and not (isinstance(value, int | float) and value >= 0):
-                raise NimbertError(f"{where}: {self.keys[name]} must be a number, not {value!r}")
-        if fields["layers"] > _MOST_LAYERS or fields["width"] % fields["heads"]:
-            raise NimbertError(f"{where}: the numbers of layers and heads are impossible")
-        activation = fields.pop("activation", "gelu")
-        if activation not in _ACTIVATIONS:
-            raise NimbertError(f"{where}: the activation {activation!r} is not supported")
-        if hub.get("is_decoder") or (hub.get("position_embedding_type") or "absolute") != "absolute":
-            raise NimbertError(f"{where}: only encoders with absolute positions are supported")
-        if not hub.get("use_task_id"):
-            fields["task_types"] = 0
-        return EncoderConfig(**fields, activation=_ACTIVATIONS[activation])
+def _encoder(hub: Json) -> Json:
+    if hub.get("is_decoder") or (hub.get("position_embedding_type") or "absolute") != "absolute":
+        raise ValueError("only encoders with absolute positions are supported")
+    return {} if hub.get("use_task_id") else {"task_types": 0}
 
 
 BERT = Family(
@@ -101,6 +53,7 @@ BERT = Family(
         "head.untied": "cls.predictions.decoder",
     },
     defaults={"positions": 512, "token_types": 2},
+    derive=_encoder,
 )
 
 ERNIE = Family(
@@ -109,6 +62,7 @@ ERNIE = Family(
     keys={**BERT.keys, "task_types": "task_type_vocab_size"},
     names={**BERT.names, "embeddings.tasks": ".embeddings.task_type_embeddings"},
     defaults={**BERT.defaults, "task_types": 3},
+    derive=_encoder,
 )
 
 ROBERTA = Family(
@@ -125,6 +79,7 @@ ROBERTA = Family(
         "head.untied": "lm_head.decoder",
     },
     defaults={**BERT.defaults, "positions_after": 1},
+    derive=_encoder,
 )
 
 DISTILBERT = Family(
@@ -163,6 +118,7 @@ DISTILBERT = Family(
         "head.untied": "vocab_projector",
     },
     defaults={"positions": 512, "head_activation": "relu"},
+    derive=_encoder,
 )
 
 FAMILIES = {
@@ -171,4 +127,14 @@ FAMILIES = {
     "ernie": ERNIE,
     "roberta": ROBERTA,
     "xlm-roberta": replace(ROBERTA, architecture="XLMRoberta"),
+    "openai-gpt": GPT,
+    "gpt2": GPT2,
+    "t5": T5,
+    "bart": BART,
+    "marian": MARIAN,
 }
+
+
+def family_of(hub: Json) -> Family | None:
+    family = FAMILIES.get(str(hub["model_type"]))
+    return GATED_T5 if family is T5 and "gated" in str(hub.get("feed_forward_proj")) else family

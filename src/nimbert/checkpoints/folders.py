@@ -85,7 +85,13 @@ def _needed(files: Iterable[str]) -> list[str]:
     """Of a hub model's files: the settings, the tokenizer, and the weights in one format."""
     names = {file: Path(file).name for file in files if not file.startswith(_OTHER_FORMATS)}
     safe = any(name in WEIGHTS[:2] for name in names.values())
-    patterns = ("*.json", "vocab.txt", "merges.txt", "model*.safetensors" if safe else "pytorch_model*.bin")
+    patterns = (
+        "*.json",
+        "*.spm",
+        "vocab.txt",
+        "merges.txt",
+        "model*.safetensors" if safe else "pytorch_model*.bin",
+    )
     return [file for file, name in names.items() if any(fnmatch(name, pattern) for pattern in patterns)]
 
 

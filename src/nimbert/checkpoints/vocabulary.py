@@ -6,6 +6,7 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from nimbert.checkpoints.folders import read_json
+from nimbert.checkpoints.pieces import SOURCE_FILE, read_pieces
 from nimbert.errors import NimbertError
 
 _WORDPIECE_MARKS = {"unk": "[UNK]", "sep": "[SEP]", "pad": "[PAD]", "cls": "[CLS]", "mask": "[MASK]"}
@@ -17,11 +18,13 @@ _NORMALIZER_SETTINGS = {
 }
 
 
-def read_tokenizer(folder: Path) -> tuple[Tokenizer, dict[str, Any]]:
+def read_tokenizer(folder: Path, side: str = SOURCE_FILE) -> tuple[Tokenizer, dict[str, Any]]:
     """The tokenizer, and the settings that transformers needs to build the same one."""
     settings = read_json(folder / "special_tokens_map.json") | read_json(folder / "tokenizer_config.json")
     try:
-        if (folder / "tokenizer.json").exists():
+        if (folder / SOURCE_FILE).exists():
+            tokenizer = read_pieces(folder / side)
+        elif (folder / "tokenizer.json").exists():
             tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         elif (folder / "vocab.txt").exists():
             tokenizer = _wordpiece(folder, settings)
@@ -44,7 +47,8 @@ def read_tokenizer(folder: Path) -> tuple[Tokenizer, dict[str, Any]]:
                 settings.setdefault(key, getattr(tokenizer.normalizer, attribute)),
             )
         # A Chinese "RoBERTa" or an ERNIE is not split as its model type suggests.
-        settings.setdefault("tokenizer_class", "BertTokenizer")
+        if isinstance(tokenizer.model, models.WordPiece):
+            settings.setdefault("tokenizer_class", "BertTokenizer")
     return tokenizer, settings
 
 
@@ -94,6 +98,8 @@ def _byte_pairs(folder: Path, settings: dict[str, Any]) -> Tokenizer:
     tokenizer = Tokenizer(models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt")))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=spaced)
     tokenizer.decoder = decoders.ByteLevel()
+    if marks["cls"] not in tokenizer.get_vocab():  # GPT-2 puts nothing around a text
+        return _with_added_tokens(tokenizer, folder, {"eos": "<|endoftext|>"}, settings)
     sep, cls = ((marks[kind], tokenizer.get_vocab()[marks[kind]]) for kind in ("sep", "cls"))
     tokenizer.post_processor = processors.RobertaProcessing(sep, cls, add_prefix_space=spaced)
     return _with_added_tokens(tokenizer, folder, marks, settings)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,17 @@ from nimbert.data import names
 from nimbert.data.columns import named_column, no_choice
 from nimbert.data.files import TextFile, file_errors, open_bytes
 from nimbert.data.sources import Source, open_table
-from nimbert.data.table import Columns, Table, Wanted, cell_text, row_error
+from nimbert.data.table import Columns, Table, Wanted, cell_text, counted, row_error
 from nimbert.data.values import structured
+from nimbert.errors import NimbertError
 
 _TABLES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xlsx", ".parquet")
+REFERENCES = ("reference", "ref", "target", "summary", "translation", "caption", "label", "text")
+Aligned = tuple[str, list[list[str]]]  # its name, and each row's texts
 
 
-def read_aligned(
-    source: Source, column: str | None, headers: tuple[str, ...], *, several: bool
-) -> tuple[str, list[list[str]]]:
-    """Its name, and each row's texts. `headers` are the likely ones, and may be numbered as in "summary2".
+def read_aligned(source: Source, column: str | None, headers: tuple[str, ...], *, several: bool) -> Aligned:
+    """`headers` are the likely ones, and may be numbered as in "summary2".
 
     With `several`, a cell that is written like a list is one.
     """
@@ -40,6 +42,35 @@ def read_aligned(
         ]
 
 
+def common_length(sources: Sequence[Aligned]) -> int:
+    """Empty lines at the end of a file are no rows, unless another file has text there."""
+    count = max(
+        max((n for n, row in enumerate(rows, 1) if "".join(row).strip()), default=0) for _, rows in sources
+    )
+    if not count:
+        raise NimbertError(f"{sources[0][0]} has no rows")
+    if short := next((source for source in sources if len(source[1]) < count), None):
+        longest, full = next(source for source in sources if len(source[1]) >= count)
+        raise NimbertError(
+            f"{short[0]} has {counted(len(short[1]), 'row')} and {longest} has {len(full):,}: "
+            "they must line up"
+        )
+    return count
+
+
+def side_by_side(sources: Source, targets: Source, asked: Columns) -> Table:
+    """Two files as one table. `asked` names the column of each, if they have several."""
+    (name, left), (_, right) = both = (
+        read_aligned(sources, next(iter(asked.text), None), ("source", "src", "text"), several=False),
+        read_aligned(targets, asked.label, REFERENCES, several=True),
+    )
+    records = (
+        (i + 1, {"text": " ".join(left[i]), "target": right[i] if any(right[i]) else ""})
+        for i in range(common_length(both))
+    )
+    return Table(name, records, layout=("seq2seq", Columns(("text",), label="target")))
+
+
 def _obvious(table: Table, headers: tuple[str, ...]) -> list[str]:
     if len(table.columns) <= 1:
         return table.columns
@@ -47,7 +78,7 @@ def _obvious(table: Table, headers: tuple[str, ...]) -> list[str]:
         if found := [name for name in table.columns if re.fullmatch(rf"{header}(s|\d*)", names.key(name))]:
             return found
     raise no_choice(
-        table, "cannot tell which column to score: name it with --text, or for references --label"
+        table, "cannot tell which column to read: name it with --text or, for references or targets, --label"
     )
 
 

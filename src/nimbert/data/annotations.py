@@ -181,6 +181,18 @@ def _right_text(example: Example, notes: _Notes) -> object:
     return _LEFT_OUT
 
 
+def _references(example: Example, notes: _Notes) -> object:
+    cells = [example.cells.get(name) for name in notes.table.columns.flags] or [example.label]
+    values = [cell if isinstance(cell, str) else structured(cell) for cell in cells]
+    items = [item for value in values for item in (value if isinstance(value, list | tuple) else [value])]
+    if any(isinstance(item, dict | list) for item in items):
+        raise ValueError("expected a text, or a list of texts, as the target")
+    if (texts := tuple(filter(None, (cell_text(item).strip() for item in items)))) and example.text.strip():
+        return texts
+    notes.add(example, "no source or no target, left out")
+    return _LEFT_OUT
+
+
 _READERS: dict[str, Callable[[Example, _Notes], object]] = {
     "multilabel": _label_set,
     "regress": _number,
@@ -188,4 +200,5 @@ _READERS: dict[str, Callable[[Example, _Notes], object]] = {
     "tag": _entities,
     "answer": _answers,
     "correct": _right_text,
+    "seq2seq": _references,
 }

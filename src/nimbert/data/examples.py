@@ -13,7 +13,7 @@ from nimbert.errors import NimbertError
 
 _UNSET = Columns()
 NO_LABEL = "the label is missing: add one or remove the row"
-_STRUCTURED = ("multilabel", "tag", "answer")  # their labels may be several values, or none
+_STRUCTURED = ("multilabel", "tag", "answer", "seq2seq")  # their labels may be several values, or none
 
 
 class Example(NamedTuple):
@@ -35,13 +35,13 @@ class Example(NamedTuple):
 class Examples:
     """A table's rows in order, read as they are needed. It can be iterated once."""
 
-    def __init__(self, table: Table, task: str, columns: Columns, wanted: Wanted) -> None:
+    def __init__(self, table: Table, task: str, columns: Columns, wanted: Wanted, *, labelled: bool) -> None:
         self.name, self.implicit = table.name, table.implicit
         self.task, self.known_labels = task, wanted.labels
         self.columns = columns
         self.headers = table.columns
         self._records = table.records
-        self._labelled = wanted.labelled
+        self._labelled = labelled
         self.presumed = wanted.task is None and task == "classify"  # its labels may yet prove to be lists
         self._entities = relations.entity_columns(table) if task == "relate" and table.columns else ()
 
@@ -94,6 +94,8 @@ class Examples:
         value = cells.get(column)
         if type(value) is str:
             return value
+        if self.task in ("lm", "seq2seq") and isinstance(sentences := structured(value), list | tuple):
+            return " ".join(cell_text(sentence).strip() for sentence in sentences)
         if isinstance(value, list | tuple) and len(value) < 2:
             value = value[0] if value else None
         if isinstance(value, list | tuple | dict | set):
@@ -125,14 +127,14 @@ def read_examples(
         task: What the rows are for; None leaves it to the table.
     """
     labels = frozenset(map(fold_label, known_labels))
-    wanted = Wanted(asked, remembered or _UNSET, labelled, pairs, labels, sheet, task)
+    wanted = Wanted(asked, remembered or _UNSET, labelled and task != "lm", pairs, labels, sheet, task)
     with file_errors():
         table = layouts.flattened(open_table(source, wanted), wanted)
     if table.columns:
-        return Examples(table, *layouts.settle(table, wanted), wanted)
+        return Examples(table, *layouts.settle(table, wanted), wanted, labelled=labelled)
     if labelled or table.sample:
         raise NimbertError(f"{table.name} has no rows")
-    return Examples(table, task or "classify", Columns(("text",)), wanted)
+    return Examples(table, task or "classify", Columns(("text",)), wanted, labelled=False)
 
 
 def _is_a_set(cell: Any) -> bool:

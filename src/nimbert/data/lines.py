@@ -23,10 +23,15 @@ def lines_table(file: TextFile, head: list[str], wanted: Wanted) -> Table:
         return Table(
             file.name, (_labelled(file.name, number, line, wanted) for number, (line,) in rows), implicit=True
         )
+    if wanted.labelled and wanted.task == "seq2seq":
+        raise NimbertError(
+            f"{file.name} has only one text on each line: name the file of targets with --targets"
+        )
     if wanted.labelled and wanted.task != "correct":  # which can learn from clean text
         raise NimbertError(
             f"{file.name} has no labels: it should be a table, or lines that each start with a label "
-            "(if they do, pass --label 1), or a token and its tag on each line (pass --task tag)"
+            "(if they do, pass --label 1), or a token and its tag on each line (pass --task tag). "
+            "For plain text, pass --task lm"
         )
     records: Iterator[Record] = ((number, {"text": line}) for number, (line,) in rows)
     return Table(file.name, records, implicit=True)

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
-from itertools import product
+from itertools import permutations, product
 
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
@@ -97,8 +97,41 @@ POSITIVE_PAIRS = (
     *(("anchor", "positive"), ("query", "positive"), ("query", "document"), ("query", "passage")),
     *(("query", "answer"), ("question", "answer"), ("问题", "答案")),
 )
+_LANGUAGES = (
+    "en",
+    "de",
+    "fr",
+    "es",
+    "zh",
+    "english",
+    "german",
+    "french",
+    "spanish",
+    "chinese",
+    "英文",
+    "中文",
+)
+WRITING_PAIRS = (
+    *product(
+        ("source", "src", "input", "sourcetext", "inputtext", "原文"),
+        ("target", "tgt", "output", "targettext", "译文"),
+    ),
+    *product(
+        ("text", "article", "document", "dialogue", "abstract", "source", "正文", "文本"),
+        ("summary", "translation", "highlights", "摘要"),
+    ),
+    *product(("prompt", "context", "instruction", "message"), ("completion", "response", "reply")),
+)
+LANGUAGE_PAIRS = tuple(permutations(_LANGUAGES, 2))
 # These words are labels as often as headers, so they count only together.
-HEADER_PAIRS = (*ENTITY_PAIRS, *SPELLING_PAIRS, *POSITIVE_PAIRS, *product(QUESTIONS, CONTEXTS[0]))
+HEADER_PAIRS = (
+    *ENTITY_PAIRS,
+    *SPELLING_PAIRS,
+    *POSITIVE_PAIRS,
+    *WRITING_PAIRS,
+    *LANGUAGE_PAIRS,
+    *product(QUESTIONS, CONTEXTS[0]),
+)
 FLAGS = dict.fromkeys(("1", "true", "yes", "y", "x", "是"), True) | dict.fromkeys(
     ("0", "false", "no", "n", "", "否"), False
 )

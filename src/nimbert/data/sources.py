@@ -16,11 +16,13 @@ from nimbert.data.separated import find_separator, separated_table
 from nimbert.data.table import SAMPLE_ROWS, Table, Wanted
 from nimbert.errors import NimbertError, require
 
-Source = str | os.PathLike[str] | Iterable[Any]
+Source = str | os.PathLike[str] | Iterable[Any] | Table
 """A path ("-" is standard input), or a DataFrame, a Dataset, a dict of columns or a list of rows."""
 
 
 def open_table(source: Source, wanted: Wanted) -> Table:
+    if isinstance(source, Table):
+        return source
     if not isinstance(source, str | os.PathLike):
         return object_table(source)
     path = None if os.fspath(source) == "-" else Path(source).expanduser()

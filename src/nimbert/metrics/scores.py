@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, fields
 from typing import ClassVar
 
 _TITLES = {"macro_f1": "macro-F1", "micro_f1": "micro-F1", "pearson": "Pearson", "spearman": "Spearman"}
-_UNBOUNDED = ("rmse", "mae")
+_TITLES |= {"bleu": "BLEU", "rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L"}
+_UNBOUNDED = ("rmse", "mae", "perplexity")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +50,7 @@ def shown(scores: Mapping[str, float]) -> dict[str, str]:
 
 
 def title(name: str) -> str:
-    if name in (*_UNBOUNDED, "mrr"):
+    if name in ("rmse", "mae", "mrr"):
         return name.upper()
     return _TITLES.get(name, name.replace("_", " ").replace("f1", "F1"))
 

@@ -1,27 +1,78 @@
-"""The Transformer's two sub-layers. Tensors are (tokens, width) throughout."""
+"""The Transformer's sub-layers. Tensors are (tokens, width) throughout."""
 
-from nimbert.backends.ops import Ops, Tensor
-from nimbert.models.config import EncoderConfig
+from collections.abc import Callable
+
+from nimbert.backends.ops import Distances, Ops, Tensor
+from nimbert.models.config import ModelConfig
 
 Shapes = dict[str, tuple[int, ...]]
 
 
-def attention(ops: Ops[Tensor], config: EncoderConfig, name: str, x: Tensor, context: Tensor) -> Tensor:
-    """`x`, plus what its tokens gather from those of `context`."""
-    q = ops.linear(x, f"{name}.query")
-    k = ops.linear(context, f"{name}.key")
-    v = ops.linear(context, f"{name}.value")
-    scale = (config.width // config.heads) ** -0.5
-    mixed = ops.attention(
-        q, k, v, heads=config.heads, scale=scale, dropout=config.attention_dropout, tap=name
-    )
-    return ops.linear(mixed, f"{name}.output", dropout=config.dropout, residual=x)
+def attention(
+    ops: Ops[Tensor],
+    config: ModelConfig,
+    name: str,
+    x: Tensor,
+    context: Tensor | None = None,
+    *,
+    causal: bool = False,
+    bias: Distances | None = None,
+) -> Tensor:
+    """`x`, plus what its tokens gather from each other, or from those of `context`."""
+
+    def gather(x: Tensor) -> Tensor:
+        q = ops.linear(x, f"{name}.query")
+        k, v = (ops.linear(x if context is None else context, f"{name}.{part}") for part in ("key", "value"))
+        scale = (config.attention_width // config.heads) ** -0.5 if config.scaled_attention else 1.0
+        return ops.attention(
+            q,
+            k,
+            v,
+            heads=config.heads,
+            scale=scale,
+            dropout=config.attention_dropout,
+            tap=name,
+            causal=causal,
+            bias=bias,
+        )
+
+    return _sub_layer(ops, config, name, x, gather, "output")
 
 
-def feed_forward(ops: Ops[Tensor], config: EncoderConfig, name: str, x: Tensor) -> Tensor:
+def feed_forward(ops: Ops[Tensor], config: ModelConfig, name: str, x: Tensor) -> Tensor:
     """`x`, plus a two-layer network of each of its tokens."""
-    hidden = ops.linear(x, f"{name}.up", activation=config.activation)
-    return ops.linear(hidden, f"{name}.down", dropout=config.dropout, residual=x)
+
+    def widen(x: Tensor) -> Tensor:
+        hidden = ops.linear(x, f"{name}.up", activation=config.activation, dropout=config.activation_dropout)
+        return ops.multiply(hidden, ops.linear(x, f"{name}.gate")) if config.gated else hidden
+
+    return _sub_layer(ops, config, name, x, widen, "down")
+
+
+def norm(ops: Ops[Tensor], config: ModelConfig, name: str, x: Tensor, scale: float = 1.0) -> Tensor:
+    return ops.layer_norm(x, name, config.norm_eps, centred=not config.rms_norm, scale=scale)
+
+
+def _sub_layer(
+    ops: Ops[Tensor], config: ModelConfig, name: str, x: Tensor, body: Callable[[Tensor], Tensor], last: str
+) -> Tensor:
+    inner = body(norm(ops, config, f"{name}_norm", x) if config.norm_first else x)
+    x = ops.linear(inner, f"{name}.{last}", dropout=config.dropout, residual=x)
+    return x if config.norm_first else norm(ops, config, f"{name}_norm", x)
+
+
+def block_shapes(config: ModelConfig, name: str, attentions: tuple[str, ...]) -> Shapes:
+    width, inner, shapes = config.width, config.attention_width, Shapes()
+    for kind in attentions:
+        for part in ("query", "key", "value"):
+            shapes |= linear_shapes(f"{name}.{kind}.{part}", width, inner)
+        shapes |= linear_shapes(f"{name}.{kind}.output", inner, width)
+    for part in ("up", "gate")[: 1 + config.gated]:
+        shapes |= linear_shapes(f"{name}.feed_forward.{part}", width, config.feed_forward)
+    shapes |= linear_shapes(f"{name}.feed_forward.down", config.feed_forward, width)
+    for kind in (*attentions, "feed_forward"):
+        shapes |= norm_shapes(f"{name}.{kind}_norm", width)
+    return shapes
 
 
 def linear_shapes(name: str, inputs: int, outputs: int) -> Shapes:

@@ -1,28 +1,56 @@
-"""What an encoder is made of, whatever its family calls it."""
+"""What a Transformer is made of, whatever its family calls it."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from nimbert.backends.ops import Activation
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class EncoderConfig:
+class ModelConfig:
+    """The defaults are BERT's."""
+
     vocabulary: int
     width: int
     layers: int
     heads: int
     feed_forward: int
     positions: int
+    decoder_layers: int = 0  # of a second stack, which reads the first
+    causal: bool = False  # in the first stack, as in GPT
+    head_width: int | None = None  # if the heads do not just share the width
     token_types: int = 0
     task_types: int = 0  # ERNIE 3.0
+    position_kind: Literal["learnt", "sinusoidal", "relative"] = "learnt"
     positions_after: int | None = None  # RoBERTa counts positions from its padding id
+    buckets: int = 32  # of relative positions
+    farthest: int = 128  # the distance from which all share the last bucket
+    norm_first: bool = False  # before each sub-layer and at the end, not after each
+    embedding_norm: bool = True
+    rms_norm: bool = False
+    biases: bool = True
+    gated: bool = False
+    scaled_attention: bool = True
+    scaled_embeddings: bool = False  # up, by the root of the width
+    scaled_outputs: bool = False  # down, by the same
+    tied: bool = True  # the token table also scores the next token
+    output_bias: bool = False
     activation: Activation = "gelu"
-    head_activation: Activation = "tanh"
+    head_activation: Activation | None = "tanh"  # of a classifier's hidden layer, if it has one
     norm_eps: float = 1e-12
     dropout: float = 0.1
     attention_dropout: float = 0.1
+    activation_dropout: float = 0.0
     head_dropout: float = 0.1
 
     @property
     def max_tokens(self) -> int:
         return self.positions if self.positions_after is None else self.positions - self.positions_after - 1
+
+    @property
+    def attention_width(self) -> int:
+        return self.heads * self.head_width if self.head_width else self.width
+
+    @property
+    def writes(self) -> bool:
+        return self.causal or self.decoder_layers > 0

@@ -11,7 +11,7 @@ from nimbert.backends.cpu.graph import record
 from nimbert.backends.cpu.packing import Conditioning, Packer
 from nimbert.backends.cpu.program import Program
 from nimbert.backends.ops import Floats
-from nimbert.models.config import EncoderConfig
+from nimbert.models.config import ModelConfig
 from nimbert.runtime.calibration import Calibration, Check
 from nimbert.runtime.pipeline import Pipeline
 from nimbert.tasks.task import Task
@@ -22,7 +22,7 @@ _PROBE_TOKENS = 256
 
 
 class Calibrator:
-    def __init__(self, task: Task, config: EncoderConfig, packer: Packer, threads: int) -> None:
+    def __init__(self, task: Task, config: ModelConfig, packer: Packer, threads: int) -> None:
         self._task, self._config, self._packer, self._threads = task, config, packer, threads
         self._graph = record(lambda ops: task.features(ops, config), packer.weights, config.max_tokens)
         self._exact = Pipeline(task, config, packer, {})

@@ -11,7 +11,7 @@ from nimbert.backends.cpu.packing import Packer
 from nimbert.backends.cpu.program import Program
 from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import Checkpoint
-from nimbert.models.encoder import encode, encoder_shapes
+from nimbert.models.transformer import body_shapes, encode
 from nimbert.runtime.calibrate import Calibrator
 from nimbert.runtime.calibration import ARITHMETIC_VERSION, Calibration, Precision
 from nimbert.runtime.pipeline import Pipeline
@@ -29,7 +29,7 @@ class Engine:
     def __init__(self, checkpoint: Checkpoint, precision: Precision, threads: int) -> None:
         self.checkpoint, self.threads, self.isa = checkpoint, threads, isa.chosen()
         self.precision = "fp32" if precision == "auto" and not self.isa.int8_is_faster else precision
-        self.weights = checkpoint.weights(encoder_shapes(checkpoint.config))
+        self.weights = checkpoint.weights(body_shapes(checkpoint.config))
         self._heads: set[Task] = set()
         self._packer = Packer(self.weights, checkpoint.digest, self.isa, checkpoint.files.check)
         self._pipelines: dict[Task, Pipeline] = {}

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 
 from nimbert.backends.ops import Floats, Weights
-from nimbert.models.config import EncoderConfig
+from nimbert.models.config import ModelConfig
 from nimbert.runtime.network import Network
 from nimbert.tasks.task import Task
 from nimbert.text.batch import Encoded
 
 
 class Gpu:
-    def __init__(self, config: EncoderConfig, weights: Weights, *, bf16: bool, device: str = "cuda") -> None:
+    def __init__(self, config: ModelConfig, weights: Weights, *, bf16: bool, device: str = "cuda") -> None:
         self._config, self._bf16, self._device, self._sources = config, bf16, device, weights
         self._weights: dict[str, torch.Tensor] = {}
 

@@ -12,7 +12,7 @@ from nimbert.backends.cpu.threads import thread_count
 from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import read_checkpoint
 from nimbert.errors import NimbertError, check_choice, require, whole_number
-from nimbert.models.encoder import attention_taps, encoder_shapes, hidden_state_taps
+from nimbert.models.transformer import attention_taps, body_shapes, hidden_state_taps
 from nimbert.runtime.calibration import Check, Precision
 from nimbert.runtime.devices import Device, choose_device
 from nimbert.runtime.engine import Engine
@@ -261,7 +261,7 @@ class Model:
             layers=checkpoint.config.layers,
             width=self.width,
             parameters=sum(
-                map(prod, (encoder_shapes(checkpoint.config) | task.head_shapes(checkpoint.config)).values())
+                map(prod, (body_shapes(checkpoint.config) | task.head_shapes(checkpoint.config)).values())
             ),
             max_tokens=task.limit(checkpoint),
             task=task.name,

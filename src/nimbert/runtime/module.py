@@ -12,9 +12,10 @@ from torch import Tensor
 
 from nimbert import atomic
 from nimbert.backends import dropout
-from nimbert.checkpoints.checkpoint import Checkpoint, read_checkpoint, write_settings
+from nimbert.checkpoints.checkpoint import Checkpoint, read_checkpoint
+from nimbert.checkpoints.writing import write_settings
 from nimbert.errors import NimbertError
-from nimbert.models.encoder import encoder_shapes
+from nimbert.models.transformer import body_shapes
 from nimbert.runtime.inputs import slabs
 from nimbert.runtime.network import Network
 from nimbert.tasks.catalogue import write_model
@@ -33,7 +34,7 @@ class Module(torch.nn.Module):
         super().__init__()
         self._source, self._task, self._limit, self._long = _Shared(checkpoint), task, limit, long
         self.width = checkpoint.config.width
-        shapes = encoder_shapes(checkpoint.config) | task.head_shapes(checkpoint.config)
+        shapes = body_shapes(checkpoint.config) | task.head_shapes(checkpoint.config)
         for name, weight in checkpoint.weights(shapes).items():
             *path, leaf = name.split(".")
             owner: torch.nn.Module = self

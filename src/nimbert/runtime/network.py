@@ -14,10 +14,11 @@ from torch.utils.checkpoint import checkpoint
 
 from nimbert.backends.dropout import ROW_KEYS
 from nimbert.backends.torch.ops import TorchOps
-from nimbert.models.config import EncoderConfig
-from nimbert.models.encoder import TOKEN_TABLE
+from nimbert.models.config import ModelConfig
+from nimbert.models.transformer import TOKEN_TABLE
 from nimbert.tasks.task import Task
-from nimbert.text.batch import Batch, Encoded, Indexes, groups, ranges
+from nimbert.tasks.write import Writing
+from nimbert.text.batch import SOURCE, Batch, Encoded, Indexes, groups, ranges
 
 TOKEN_BUDGET = 2048  # the most whose activations are held at once, for a model of BERT-base's size or less
 _BASE_SIZE = 768 * 12
@@ -29,28 +30,29 @@ class Network:
     """It runs where its weights are. Windows that carry dropout's keys get dropout."""
 
     task: Task
-    config: EncoderConfig
+    config: ModelConfig
     weights: Mapping[str, Tensor]
     bf16: bool = False
     sparse: Collection[str] = ()  # tables whose gradients hold only the rows looked up
 
     @property
     def device(self) -> torch.device:
-        return self.weights[TOKEN_TABLE].device
+        return next(iter(self.weights.values())).device
 
     @cached_property
     def budget(self) -> int:
         tokens = TOKEN_BUDGET
         if self.device.type == "cuda":
             tokens = torch.cuda.get_device_properties(self.device).total_memory // 2 // _BYTES_A_TOKEN
-        return max(1, tokens * _BASE_SIZE // max(_BASE_SIZE, self.config.width * self.config.layers))
+        layers = self.config.layers + self.config.decoder_layers
+        return max(1, tokens * _BASE_SIZE // max(_BASE_SIZE, self.config.width * layers))
 
     def groups(self, lengths: Indexes) -> Iterator[Indexes]:
         return groups(lengths, self.budget)
 
     def features(self, windows: Batch) -> Tensor:
         """The first stage's vectors for any number of windows, in their order."""
-        pieces = list(self.groups(windows.lengths))
+        pieces = list(self.groups(windows.sizes))
         if len(pieces) == 1:
             return self._features(windows)
         vectors = torch.cat([self._features_to_recompute(windows.take(piece)) for piece in pieces])
@@ -82,7 +84,16 @@ class Network:
 
     def _ops(self, windows: Batch) -> TorchOps:
         inputs = {name: self._tensor(array) for name, array in windows.arrays.items()}
-        return TorchOps(self.weights, inputs, windows.lengths, self.sparse)
+        if source := windows.source:
+            inputs |= {SOURCE + name: self._tensor(array) for name, array in source.arrays.items()}
+        return TorchOps(
+            self.weights, inputs, windows.lengths, self.sparse, source.lengths if source else None
+        )
 
     def _tensor(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+
+def sparse_tables(task: Task, config: ModelConfig) -> list[str]:
+    """Every row of a table has a gradient if the table also scores the next token."""
+    return [] if isinstance(task, Writing) and config.tied else [TOKEN_TABLE]

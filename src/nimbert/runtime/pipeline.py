@@ -9,7 +9,7 @@ from nimbert.backends.cpu.graph import RESULT, record
 from nimbert.backends.cpu.packing import Conditioning, Packer
 from nimbert.backends.cpu.program import Program
 from nimbert.backends.ops import Floats
-from nimbert.models.config import EncoderConfig
+from nimbert.models.config import ModelConfig
 from nimbert.tasks.task import Task
 from nimbert.text.batch import READ, Batch, Encoded
 
@@ -18,7 +18,7 @@ class Pipeline:
     """`int8` names the sites that run in int8."""
 
     def __init__(
-        self, task: Task, config: EncoderConfig, packer: Packer, int8: Mapping[str, Conditioning]
+        self, task: Task, config: ModelConfig, packer: Packer, int8: Mapping[str, Conditioning]
     ) -> None:
         graph = record(lambda ops: task.features(ops, config), packer.weights, config.max_tokens)
         vectors = graph.outputs[RESULT]

@@ -16,7 +16,7 @@ from nimbert.data.spans import Span
 from nimbert.errors import NimbertError
 from nimbert.metrics.answers import AnswerScores, evaluate_answers, match
 from nimbert.models.blocks import Shapes, linear_shapes
-from nimbert.models.config import EncoderConfig
+from nimbert.models.config import ModelConfig
 from nimbert.tasks.shared import as_queries, softmax
 from nimbert.tasks.task import Detail, Mistake, Outputs, Rows, Trainable
 from nimbert.text.batch import READ, Encoded
@@ -59,10 +59,10 @@ class Extract(Trainable):
     def of(cls, checkpoint: Checkpoint) -> Self | None:
         return cls() if checkpoint.architecture.endswith(cls.architecture) else None
 
-    def head(self, ops: Ops[Tensor], features: Tensor, config: EncoderConfig) -> Tensor:
+    def head(self, ops: Ops[Tensor], features: Tensor, config: ModelConfig) -> Tensor:
         return ops.linear(features, "head.output.span")
 
-    def head_shapes(self, config: EncoderConfig) -> Shapes:
+    def head_shapes(self, config: ModelConfig) -> Shapes:
         return linear_shapes("head.output.span", config.width, 2)
 
     def probes(self, texts: list[Text]) -> list[Text]:

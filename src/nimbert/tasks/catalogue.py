@@ -3,8 +3,10 @@
 from pathlib import Path
 
 from nimbert.backends.ops import Weights
-from nimbert.checkpoints.checkpoint import Checkpoint, write_checkpoint
+from nimbert.checkpoints.checkpoint import GENERATION_FILE, Checkpoint
+from nimbert.checkpoints.folders import write_json
 from nimbert.checkpoints.sentences import SentenceSettings, write_sentence_settings
+from nimbert.checkpoints.writing import write_checkpoint
 from nimbert.errors import NimbertError, check_choice
 from nimbert.tasks.answer import Extract
 from nimbert.tasks.classify import Classify
@@ -17,6 +19,7 @@ from nimbert.tasks.regress import Regress
 from nimbert.tasks.relate import Relate
 from nimbert.tasks.tag import Tag
 from nimbert.tasks.task import Task, Trainable
+from nimbert.tasks.write import Continue, Rewrite, Writing
 
 _TRAINABLE: tuple[type[Trainable], ...] = (
     Classify,
@@ -27,6 +30,8 @@ _TRAINABLE: tuple[type[Trainable], ...] = (
     Relate,
     Correct,
     Embed,
+    Continue,
+    Rewrite,
 )
 _ALL: tuple[type[Task], ...] = (*_TRAINABLE, Fill, NextSentence)
 TRAINABLE = {task.name: task for task in _TRAINABLE}
@@ -39,7 +44,7 @@ def own_task(checkpoint: Checkpoint) -> str:
     problem = checkpoint.hub_config.get("problem_type")
     likely: list[type[Task]] = [Multilabel] if problem == Multilabel.problem_type else [Regress]
     likely += [Tag, Extract] if problem == Regress.problem_type else [Classify, Tag, Extract]
-    likely += [] if checkpoint.sentences.declared else [Fill, NextSentence]
+    likely += [] if checkpoint.sentences.declared else [Fill, NextSentence, Continue, Rewrite]
     return next((task.name for task in likely if task.of(checkpoint)), Embed.name)
 
 
@@ -57,6 +62,8 @@ def task_of(checkpoint: Checkpoint, name: str) -> Task:
 def write_model(folder: Path, base: Checkpoint, task: Trainable, weights: Weights) -> None:
     """The files by which transformers, or sentence-transformers, knows the task."""
     write_checkpoint(folder, base, task.weights_to_save(weights, base), task.hub_config(base))
+    if isinstance(task, Writing):
+        write_json(folder / GENERATION_FILE, task.generation(base))
     if isinstance(task, Embed):
         pooling = "mean" if task.pooling == "tokens" else task.pooling
         write_sentence_settings(

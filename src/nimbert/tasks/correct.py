@@ -19,8 +19,8 @@ from nimbert.errors import NimbertError
 from nimbert.han import HAN
 from nimbert.metrics.corrections import CorrectionScores, Edits, evaluate_corrections
 from nimbert.models.blocks import Shapes
-from nimbert.models.config import EncoderConfig
-from nimbert.models.encoder import TOKEN_TABLE
+from nimbert.models.config import ModelConfig
+from nimbert.models.transformer import TOKEN_TABLE
 from nimbert.tasks.fill import has_word_head, word_head, word_head_shapes, word_outputs
 from nimbert.tasks.shared import softmax
 from nimbert.tasks.task import Detail, Mistake, Outputs, Rows, Trainable
@@ -80,10 +80,10 @@ class Correct(Trainable):
     def _spellings(self) -> list[str]:
         return list(self.characters)
 
-    def head(self, ops: Ops[Tensor], features: Tensor, config: EncoderConfig) -> Tensor:
+    def head(self, ops: Ops[Tensor], features: Tensor, config: ModelConfig) -> Tensor:
         return word_head(ops, features, config, "head.characters")
 
-    def head_shapes(self, config: EncoderConfig) -> Shapes:
+    def head_shapes(self, config: ModelConfig) -> Shapes:
         return word_head_shapes(config)
 
     def borrowed_weights(self, checkpoint: Checkpoint) -> Weights:

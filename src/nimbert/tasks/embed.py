@@ -15,8 +15,8 @@ from nimbert.errors import NimbertError, check_choice
 from nimbert.metrics.scores import Scores
 from nimbert.metrics.similarity import evaluate_correlation, evaluate_retrieval
 from nimbert.models.blocks import Shapes
-from nimbert.models.config import EncoderConfig
-from nimbert.models.encoder import encode
+from nimbert.models.config import ModelConfig
+from nimbert.models.transformer import encode
 from nimbert.tasks.task import Detail, Mistake, Outputs, Rows, Trainable
 from nimbert.text.batch import Encoded
 from nimbert.text.reading import Reading
@@ -60,16 +60,16 @@ class Embed(Trainable):
         check_choice("pooling", chosen, get_args(Pooling))
         return cls(chosen, own.normalize and chosen != "tokens" if normalize is None else normalize)
 
-    def features(self, ops: Ops[Tensor], config: EncoderConfig) -> Tensor:
+    def features(self, ops: Ops[Tensor], config: ModelConfig) -> Tensor:
         states = encode(ops, config, first_only=self.pooling == "cls")
         return ops.pool(states, self.pooling) if self.pooling == "mean" or self.pooling == "max" else states
 
-    def head(self, ops: Ops[Tensor], features: Tensor, config: EncoderConfig) -> Tensor:
+    def head(self, ops: Ops[Tensor], features: Tensor, config: ModelConfig) -> Tensor:
         if self.pooling != "tokens":
             features = ops.pool(features, "max" if self.pooling == "max" else "mean")
         return ops.normalize(features) if self.normalize else features
 
-    def head_shapes(self, config: EncoderConfig) -> Shapes:
+    def head_shapes(self, config: ModelConfig) -> Shapes:
         return {}
 
     def limit(self, checkpoint: Checkpoint) -> int:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from nimbert.backends.ops import Floats, Ops, Tensor, Weights
 from nimbert.checkpoints.checkpoint import Checkpoint
 from nimbert.models.blocks import Shapes, linear_shapes, norm_shapes
-from nimbert.models.config import EncoderConfig
-from nimbert.models.encoder import TOKEN_TABLE
+from nimbert.models.config import ModelConfig
+from nimbert.models.transformer import TOKEN_TABLE
 from nimbert.tasks.shared import softmax
 from nimbert.tasks.task import Detail, Outputs, Task
 from nimbert.text.batch import READ, Encoded
@@ -53,10 +53,10 @@ class Fill(Task):
         mask = next((mask for mask in _MASKS if vocabulary.token_to_id(mask) is not None), None)
         return cls(mask, vocabulary) if mask and has_word_head(checkpoint) else None
 
-    def head(self, ops: Ops[Tensor], features: Tensor, config: EncoderConfig) -> Tensor:
+    def head(self, ops: Ops[Tensor], features: Tensor, config: ModelConfig) -> Tensor:
         return word_head(ops, features, config, "head.vocabulary")
 
-    def head_shapes(self, config: EncoderConfig) -> Shapes:
+    def head_shapes(self, config: ModelConfig) -> Shapes:
         return word_head_shapes(config)
 
     def borrowed_weights(self, checkpoint: Checkpoint) -> Weights:
@@ -108,12 +108,12 @@ def has_word_head(checkpoint: Checkpoint) -> bool:
     return checkpoint.has("head.transform.weight")
 
 
-def word_head(ops: Ops[Tensor], features: Tensor, config: EncoderConfig, output: str) -> Tensor:
+def word_head(ops: Ops[Tensor], features: Tensor, config: ModelConfig, output: str) -> Tensor:
     hidden = ops.linear(features, "head.transform", activation=config.activation)
     return ops.linear(ops.layer_norm(hidden, "head.norm", config.norm_eps), output)
 
 
-def word_head_shapes(config: EncoderConfig) -> Shapes:
+def word_head_shapes(config: ModelConfig) -> Shapes:
     return linear_shapes("head.transform", config.width, config.width) | norm_shapes(
         "head.norm", config.width
     )

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 from nimbert.backends.ops import Ops, Tensor
 from nimbert.checkpoints.checkpoint import Checkpoint
 from nimbert.models.blocks import Shapes
-from nimbert.models.config import EncoderConfig
+from nimbert.models.config import ModelConfig
 from nimbert.tasks.regress import Value
 from nimbert.tasks.shared import as_queries, pooled_head, pooled_shapes, softmax
 from nimbert.tasks.task import Detail, Outputs, Task
@@ -23,10 +23,10 @@ class NextSentence(Task):
     def of(cls, checkpoint: Checkpoint) -> Self | None:
         return cls() if checkpoint.has("head.output.next.weight") else None
 
-    def head(self, ops: Ops[Tensor], features: Tensor, config: EncoderConfig) -> Tensor:
+    def head(self, ops: Ops[Tensor], features: Tensor, config: ModelConfig) -> Tensor:
         return pooled_head(ops, features, config, "head.output.next")
 
-    def head_shapes(self, config: EncoderConfig) -> Shapes:
+    def head_shapes(self, config: ModelConfig) -> Shapes:
         return pooled_shapes(config, "head.output.next", 2)
 
     def probes(self, texts: list[Text]) -> list[Text]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from nimbert.backends.ops import Floats, Ops, Tensor
 from nimbert.checkpoints.checkpoint import Checkpoint
 from nimbert.models.blocks import Shapes, linear_shapes
-from nimbert.models.config import EncoderConfig
+from nimbert.models.config import ModelConfig
 from nimbert.tasks.task import Trainable
 from nimbert.text.tokenizer import Text
 
@@ -31,23 +31,30 @@ class Pooled(Trainable):
     def classes(self) -> tuple[str, ...]:
         return self.labels
 
-    def head(self, ops: Ops[Tensor], features: Tensor, config: EncoderConfig) -> Tensor:
+    def head(self, ops: Ops[Tensor], features: Tensor, config: ModelConfig) -> Tensor:
         return pooled_head(ops, features, config, "head.output")
 
-    def head_shapes(self, config: EncoderConfig) -> Shapes:
+    def head_shapes(self, config: ModelConfig) -> Shapes:
         return pooled_shapes(config, "head.output", len(self.labels))
 
     def hub_config(self, base: Checkpoint) -> dict[str, object]:
-        return super().hub_config(base) | {"problem_type": self.problem_type}
+        # transformers finds the last token of a GPT's text by where its padding starts.
+        unpadded = base.config.causal and base.hub_config.get("pad_token_id") is None
+        padding = {"pad_token_id": base.tokenizer.start} if unpadded else {}
+        return super().hub_config(base) | padding | {"problem_type": self.problem_type}
 
 
-def pooled_head(ops: Ops[Tensor], features: Tensor, config: EncoderConfig, output: str) -> Tensor:
+def pooled_head(ops: Ops[Tensor], features: Tensor, config: ModelConfig, output: str) -> Tensor:
     text = ops.pool(features, "mean")
+    if config.head_activation is None:
+        return ops.linear(text, output)
     hidden = ops.linear(text, "head.hidden", activation=config.head_activation, dropout=config.head_dropout)
     return ops.linear(hidden, output)
 
 
-def pooled_shapes(config: EncoderConfig, output: str, count: int) -> Shapes:
+def pooled_shapes(config: ModelConfig, output: str, count: int) -> Shapes:
+    if config.head_activation is None:
+        return {f"{output}.weight": (count, config.width)}
     return linear_shapes("head.hidden", config.width, config.width) | linear_shapes(
         output, config.width, count
     )

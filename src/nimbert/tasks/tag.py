@@ -18,7 +18,7 @@ from nimbert.data.spans import Span
 from nimbert.errors import NimbertError
 from nimbert.metrics.sets import EntityScores, evaluate_entities
 from nimbert.models.blocks import Shapes, linear_shapes
-from nimbert.models.config import EncoderConfig
+from nimbert.models.config import ModelConfig
 from nimbert.tasks.shared import rarest, softmax
 from nimbert.tasks.task import Detail, Mistake, Outputs, Trainable
 from nimbert.text.batch import READ, Encoded, Indexes
@@ -67,10 +67,10 @@ class Tag(Trainable):
     def _meanings(self) -> list[schemes.Meaning]:
         return list(schemes.meanings(self.tags).values())
 
-    def head(self, ops: Ops[Tensor], features: Tensor, config: EncoderConfig) -> Tensor:
+    def head(self, ops: Ops[Tensor], features: Tensor, config: ModelConfig) -> Tensor:
         return ops.linear(ops.dropout(features, "head", config.dropout), "head.output.tags")
 
-    def head_shapes(self, config: EncoderConfig) -> Shapes:
+    def head_shapes(self, config: ModelConfig) -> Shapes:
         return linear_shapes("head.output.tags", config.width, len(self.tags))
 
     def changed_answers(self, exact: Floats, approximate: Floats) -> float:

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from nimbert.backends.ops import Floats, Ops, Tensor, Weights
 from nimbert.checkpoints.checkpoint import Checkpoint
 from nimbert.data import Example
+from nimbert.generation.settings import Decoding
 from nimbert.metrics.scores import Scores
 from nimbert.models.blocks import Shapes
-from nimbert.models.config import EncoderConfig
-from nimbert.models.encoder import encode
+from nimbert.models.config import ModelConfig
+from nimbert.models.transformer import encode, summarize
 from nimbert.text.batch import Encoded
 from nimbert.text.reading import Reading
 from nimbert.text.tokenizer import Text
@@ -28,6 +29,7 @@ class Detail:
     all_scores: bool = False
     top_k: int | None = None
     unsure_below: float | None = None
+    decoding: Decoding | None = None  # for a task that writes; without it, texts are only scored
 
 
 @dataclass(frozen=True)
@@ -75,16 +77,16 @@ class Task(ABC):
         """The task whose network this one runs."""
         return self
 
-    def features(self, ops: Ops[Tensor], config: EncoderConfig) -> Tensor:
+    def features(self, ops: Ops[Tensor], config: ModelConfig) -> Tensor:
         """From tokens to vectors; its sequences are windows. This stage may run in int8."""
-        return encode(ops, config, first_only=not self.per_token)
+        return encode(ops, config) if self.per_token else summarize(ops, config)
 
     @abstractmethod
-    def head(self, ops: Ops[Tensor], features: Tensor, config: EncoderConfig) -> Tensor:
+    def head(self, ops: Ops[Tensor], features: Tensor, config: ModelConfig) -> Tensor:
         """From those vectors to outputs; its sequences are whole texts. This stage is always fp32."""
 
     @abstractmethod
-    def head_shapes(self, config: EncoderConfig) -> Shapes:
+    def head_shapes(self, config: ModelConfig) -> Shapes:
         """Of the weights that are stored and trained as they are."""
 
     def borrowed_weights(self, checkpoint: Checkpoint) -> Weights:
@@ -156,6 +158,10 @@ class Trainable(Task):
     def prepare(self, base: Checkpoint, rows: Rows, seed: int) -> tuple[Self, Rows]:
         """The task and the examples as this checkpoint should learn them."""
         return self, rows
+
+    def lesson(self, example: Example) -> Text:
+        """What the network is given of it in training."""
+        return example.input
 
     @abstractmethod
     def truths(self, examples: Sequence[Example], name: str) -> Sequence[Any]:

@@ -1,8 +1,9 @@
 """Sequences laid end to end: the only layout above the back ends."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 Indexes = NDArray[np.int64]
 READ = "read"  # the array that picks the tokens whose vectors go on to a head for each token
+SHIFTED = "shifted"  # the token before each, for a decoder that reads the encoder's own text
+SOURCE = "source."  # how the names of a source's arrays start
 
 
 def bounds_of(lengths: ArrayLike) -> Indexes:
@@ -47,10 +50,23 @@ def runs(lengths: Indexes, most_rows: int) -> Iterator[Indexes]:
 
 @dataclass(frozen=True)
 class Batch:
-    """Sequence `i` has rows `bounds[i]` to `bounds[i + 1]` of every array."""
+    """Sequence `i` has rows `bounds[i]` to `bounds[i + 1]` of every array.
+
+    In translation, it is written from sequence `i` of `source`.
+    """
 
     bounds: Indexes
     arrays: Mapping[str, NDArray[Any]]
+    source: "Batch | None" = None
+
+    @classmethod
+    def of(cls, sequences: Sequence[Sequence[int]]) -> "Batch":
+        """With the arrays "tokens" and "positions"."""
+        lengths = np.fromiter(map(len, sequences), np.int64, len(sequences))
+        bounds = bounds_of(lengths)
+        tokens = np.fromiter(chain.from_iterable(sequences), np.int32, bounds[-1])
+        positions = np.arange(len(tokens)) - bounds[:-1].repeat(lengths)
+        return cls(bounds, {"tokens": tokens, "positions": positions.astype(np.int32)})
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -63,12 +79,27 @@ class Batch:
     def lengths(self) -> Indexes:
         return self.bounds[1:] - self.bounds[:-1]
 
+    @cached_property
+    def sizes(self) -> Indexes:
+        """The room that each sequence takes: its length, or its source's if that is more."""
+        return self.lengths if self.source is None else np.maximum(self.lengths, self.source.lengths)
+
+    def side(self, name: str) -> tuple["Batch", str]:
+        """The batch that holds the named array, and its name there."""
+        return (
+            (self.source, name.removeprefix(SOURCE))
+            if self.source and name.startswith(SOURCE)
+            else (self, name)
+        )
+
+    def with_arrays(self, arrays: Mapping[str, NDArray[Any]]) -> "Batch":
+        return replace(self, arrays={**self.arrays, **arrays})
+
     def take(self, sequences: Sequence[int] | Indexes) -> "Batch":
         chosen = np.asarray(sequences, np.int64)
         rows = ranges(self.bounds[chosen], self.lengths[chosen])
-        return Batch(
-            bounds_of(self.lengths[chosen]), {name: array[rows] for name, array in self.arrays.items()}
-        )
+        arrays = {name: array[rows] for name, array in self.arrays.items()}
+        return Batch(bounds_of(self.lengths[chosen]), arrays, self.source and self.source.take(chosen))
 
 
 @dataclass(frozen=True)
@@ -89,6 +120,10 @@ class Encoded:
     @cached_property
     def token_counts(self) -> Indexes:
         return np.diff(self.windows.bounds[self.bounds])
+
+    @cached_property
+    def sizes(self) -> Indexes:
+        return np.diff(bounds_of(self.windows.sizes)[self.bounds])
 
     def places(self, texts: Indexes) -> Indexes:
         """The rows that these texts have among all the windows' rows."""
@@ -112,7 +147,7 @@ class Encoded:
         return Encoded(self.windows, np.arange(len(self.windows) + 1))
 
     def with_arrays(self, arrays: Mapping[str, NDArray[Any]]) -> "Encoded":
-        return Encoded(Batch(self.windows.bounds, {**self.windows.arrays, **arrays}), self.bounds, self.long)
+        return Encoded(self.windows.with_arrays(arrays), self.bounds, self.long)
 
     def take(self, texts: Sequence[int] | Indexes) -> "Encoded":
         chosen = np.asarray(texts, np.int64)

@@ -10,7 +10,7 @@ import numpy as np
 import tokenizers
 
 from nimbert.errors import NimbertError
-from nimbert.text.batch import Batch, Encoded, Indexes, bounds_of, ranges
+from nimbert.text.batch import SHIFTED, Batch, Encoded, Indexes, bounds_of, ranges
 from nimbert.text.windows import Cut, Long, owned, windows
 from nimbert.text.words import words_of
 
@@ -37,10 +37,17 @@ class _Template:
 
 
 class Tokenizer:
+    """In a model that writes, `start` is the token before any text."""
+
     def __init__(
-        self, backend: tokenizers.Tokenizer, *, token_types: int, positions_after: int | None
+        self,
+        backend: tokenizers.Tokenizer,
+        *,
+        token_types: int = 0,
+        positions_after: int | None = None,
+        start: int | None = None,
     ) -> None:
-        self.backend = backend
+        self.backend, self.start = backend, start
         self._positions_after = positions_after
         self._single, self._pair = _Template(backend, pair=False), _Template(backend, pair=True)
         self._typed = self._pair.typed and token_types > 1
@@ -53,6 +60,11 @@ class Tokenizer:
         cut_early = long == "truncate" and len(flat) == len(texts)
         read = partial(self._first_ids, count=limit) if cut_early else self._ids
         return self._windows(texts, _in_steps(read, flat, threads), limit, Cut(long, tight=False))
+
+    def whole(self, texts: list[str], threads: int | None = None) -> list[list[int]]:
+        """Each text's tokens, with the marks around them, however many they are."""
+        before, after = self._single.gaps
+        return [before + ids + after for ids in _in_steps(self._ids, texts, threads)]
 
     def locate(
         self, texts: Sequence[Text], limit: int, long: Long = "window", threads: int | None = None
@@ -158,11 +170,8 @@ class Tokenizer:
             return [one.ids for one in self.backend.encode_batch_fast(mended, add_special_tokens=False)]
 
     def _pack(self, sequences: list[list[int]], second_sides: dict[int, int]) -> Batch:
-        lengths = np.fromiter(map(len, sequences), np.int64, len(sequences))
-        bounds = bounds_of(lengths)
-        tokens = np.fromiter(chain.from_iterable(sequences), np.int32, bounds[-1])
-        starts = bounds[:-1].repeat(lengths)
-        positions = np.arange(len(tokens)) - starts
+        batch = Batch.of([ids or [self.start or 0] for ids in sequences])  # GPT has no marks around a text
+        lengths, tokens, positions = batch.lengths, batch.arrays["tokens"], batch.arrays["positions"]
         types = zeros = np.zeros_like(tokens)
         if second_sides and self._typed:
             first_lengths = lengths.copy()
@@ -170,12 +179,12 @@ class Tokenizer:
             types = (positions >= first_lengths.repeat(lengths)).astype(np.int32)
         if self._positions_after is not None:
             counted = tokens != self._positions_after  # a "<pad>" in the text takes no position
-            totals = bounds_of(counted)
+            totals, starts = bounds_of(counted), batch.bounds[:-1].repeat(lengths)
             positions = (totals[1:] - totals[starts]) * counted + self._positions_after
-        return Batch(
-            bounds,
-            {"tokens": tokens, "types": types, "positions": positions.astype(np.int32), "tasks": zeros},
-        )
+        arrays = {"types": types, "positions": positions.astype(np.int32, copy=False), "tasks": zeros}
+        if self.start is not None:
+            arrays[SHIFTED] = np.where(positions > 0, np.roll(tokens, 1), np.int32(self.start))
+        return batch.with_arrays(arrays)
 
 
 def sides_of(texts: Sequence[Text]) -> list[str]:

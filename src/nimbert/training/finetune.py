@@ -11,11 +11,12 @@ import torch
 
 from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import Checkpoint
-from nimbert.models.config import EncoderConfig
-from nimbert.models.encoder import TOKEN_TABLE, encoder_shapes
-from nimbert.runtime.network import Network
+from nimbert.models.config import ModelConfig
+from nimbert.models.transformer import TOKEN_TABLE, body_shapes, is_sinusoidal
+from nimbert.runtime.network import Network, sparse_tables
 from nimbert.tasks.regress import Regress
 from nimbert.tasks.task import Trainable
+from nimbert.tasks.write import Writing
 from nimbert.text.batch import Encoded, Indexes
 from nimbert.training.hardware import Hardware
 from nimbert.training.history import History
@@ -54,13 +55,20 @@ class Tuning:
         # A token that is not in the data gets no gradient, so the optimiser need not carry its row.
         sides = [side.encoded.windows.arrays["tokens"] for side in (self.lessons, self.dev) if side]
         used = np.unique(np.concatenate(sides))
+        if isinstance(self.task, Writing):
+            used = np.arange(self.base.config.vocabulary)
         initial = _initial_weights(self.base, self.task, self.choices.seed)
         borrowed = self.task.borrowed_weights(self.base)
+        fixed = {
+            *borrowed,
+            *self.task.frozen,
+            *(name for name in initial if is_sinusoidal(self.base.config, name)),
+        }
         with _torch_threads(1 if self.hardware.precision == "int8" else self.hardware.threads):
             network = self._network({**initial, **borrowed, TOKEN_TABLE: initial[TOKEN_TABLE][used]})
             self.base.files.check()
             self.base.files.release_pages()
-            loop = self._loop(network, used, {*borrowed, *self.task.frozen}, processes, run)
+            loop = self._loop(network, used, fixed, processes, run)
             history = loop.train(resumed)
 
         trained = {name: weight.cpu().numpy() for name, weight in loop.optimizer.weights.items()}
@@ -79,14 +87,17 @@ class Tuning:
             task = task.with_saved(best.fitted)
             if temperature := best.scores.get("temperature"):
                 record["temperature"] = temperature
-                for name in ("head.output.weight", "head.output.bias"):
+                for name in trained.keys() & {"head.output.weight", "head.output.bias"}:
                     trained[name] = trained[name] / np.float32(temperature)
         return Tuned(task, initial | trained, history, record)
 
-    def _config(self) -> EncoderConfig:
+    def _config(self) -> ModelConfig:
         config, rate = self.base.config, self.choices.dropout
         if rate is not None:
-            return replace(config, dropout=rate, attention_dropout=rate, head_dropout=rate)
+            inner = rate if config.activation_dropout else 0.0
+            return replace(
+                config, dropout=rate, attention_dropout=rate, head_dropout=rate, activation_dropout=inner
+            )
         # The GPU's attention without padding has no dropout.
         return replace(config, attention_dropout=0.0) if self.hardware.precision == "bf16" else config
 
@@ -95,7 +106,13 @@ class Tuning:
         if hardware.precision == "int8":
             return Int8Network.of(self.task, config, weights, hardware.threads)
         tensors = {name: torch.tensor(value, device=hardware.device) for name, value in weights.items()}
-        return Network(self.task, config, tensors, bf16=hardware.precision == "bf16", sparse=[TOKEN_TABLE])
+        return Network(
+            self.task,
+            config,
+            tensors,
+            bf16=hardware.precision == "bf16",
+            sparse=sparse_tables(self.task, config),
+        )
 
     def _loop(self, network: Network, used: Indexes, fixed: set[str], processes: Processes, run: Run) -> Loop:
         task, dev, freeze, importance = self.task, self.dev, self.choices.freeze, None
@@ -142,11 +159,11 @@ def _initial_weights(base: Checkpoint, task: Trainable, seed: int) -> dict[str, 
     kept = {
         name: shape
         for name, shape in head.items()
-        if base.has(name) and (same_outputs or "output" not in name)
+        if (base.has(name) or isinstance(task, Writing)) and (same_outputs or "output" not in name)
     }
     random = np.random.default_rng(seed)
     fresh = {
         name: random.normal(0, _INITIAL_DEVIATION if len(shape) == 2 else 0, shape).astype(np.float32)
         for name, shape in head.items()
     }
-    return fresh | base.weights(encoder_shapes(base.config) | kept)
+    return fresh | base.weights(body_shapes(base.config) | kept)

@@ -9,7 +9,7 @@ from nimbert.errors import NimbertError
 from nimbert.runtime.calibration import Precision
 
 # What `python -m benchmarks.training.accuracy` has compared with fp32.
-_SHOWN_HARMLESS = ("bert", "distilbert", "roberta")
+_SHOWN_HARMLESS = ("bert", "distilbert", "roberta", "gpt2", "t5", "marian", "bart")
 _WIDEST, _DEEPEST = 768, 12
 
 
@@ -42,6 +42,6 @@ def choose_precision(
     known = (
         base.hub_config["model_type"] in _SHOWN_HARMLESS
         and config.width <= _WIDEST
-        and config.layers <= _DEEPEST
+        and config.layers + config.decoder_layers <= _DEEPEST
     )
     return "int8" if known and isa.chosen().int8_is_faster and not (freeze or max_pooled) else "fp32"

@@ -1,7 +1,9 @@
 """A network whose encoder runs on the int8 engine, as one node of torch's autograd graph."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,8 @@ from torch import Tensor
 
 from nimbert.backends.cpu.learning.learner import Learner
 from nimbert.backends.ops import Weights
-from nimbert.models.config import EncoderConfig
-from nimbert.models.encoder import TOKEN_TABLE, table_shapes
-from nimbert.runtime.network import Network
+from nimbert.models.config import ModelConfig
+from nimbert.runtime.network import Network, sparse_tables
 from nimbert.tasks.task import Task
 from nimbert.text.batch import Batch, Indexes, runs
 
@@ -27,10 +28,10 @@ class Int8Network(Network):
     engine: Learner
 
     @classmethod
-    def of(cls, task: Task, config: EncoderConfig, initial: Weights, threads: int) -> "Int8Network":
+    def of(cls, task: Task, config: ModelConfig, initial: Weights, threads: int) -> "Int8Network":
         capacity = max(TOKEN_BUDGET, config.max_tokens)
         # The engine reads the tables in place, and copies the weights that it trains.
-        tables = {name: initial[name].copy() for name in table_shapes(config)}
+        tables = {name: np.array(initial[name], order="C") for name in initial if "embeddings." in name}
         engine = Learner(
             lambda ops: task.features(ops, config),
             {**initial, **tables},
@@ -38,9 +39,21 @@ class Int8Network(Network):
             capacity,
             threads,
         )
-        tensors = {name: torch.from_numpy(table) for name, table in tables.items()}
-        tensors |= {name: torch.tensor(initial[name]) for name in initial if name.startswith("head.")}
-        return cls(task, config, tensors, sparse=[TOKEN_TABLE], engine=engine)
+        held = engine.weights
+        tensors = {
+            name: torch.from_numpy(tables[name]) if name in tables else torch.tensor(weight)
+            for name, weight in initial.items()
+            if name not in held
+        }
+        return cls(task, config, tensors, sparse=sparse_tables(task, config), engine=engine)
+
+    @cached_property
+    def tables(self) -> dict[str, Tensor]:
+        return {name: weight for name, weight in self.weights.items() if "embeddings." in name}
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cpu")
 
     def groups(self, lengths: Indexes) -> Iterator[Indexes]:
         return runs(lengths, TOKEN_BUDGET)
@@ -52,15 +65,17 @@ class Int8Network(Network):
         drawn = np.random.default_rng(steps).choice(
             len(windows), min(len(windows), TOKEN_BUDGET), replace=False
         )
-        sample = windows.take(drawn[next(self.groups(windows.lengths[drawn]))])
+        sample = windows.take(drawn[next(self.groups(windows.sizes[drawn]))])
         for _ in range(1 if steps else 2):  # the very first pass has no conditioning to measure through
             with torch.no_grad():
                 self._features(sample)
             self.engine.recalibrate()
 
     def _features(self, windows: Batch) -> Tensor:
-        tables = [self.weights[f"{table}.weight"] for table in self.engine.lookups]
-        return _OnEngine.apply(self, windows, *tables)  # type: ignore[no-any-return, no-untyped-call]
+        anchor = torch.zeros(
+            (), requires_grad=True
+        )  # so that there is a backward pass even if no table learns
+        return _OnEngine.apply(self, windows, anchor, *self.tables.values())  # type: ignore[no-any-return, no-untyped-call]
 
     _features_to_recompute = _features
 
@@ -78,13 +93,16 @@ class _OnEngine(torch.autograd.Function):
         network, windows = context.saved
         if network.engine.batch is not windows:  # other windows have been through since
             network.engine.forward(windows)
-        rows = torch.from_numpy(network.engine.backward(gradient.numpy()))
+        parts = defaultdict(list)
+        for table, ids, rows in network.engine.backward(gradient.contiguous().numpy()):
+            parts[f"{table}.weight"].append((torch.from_numpy(ids), torch.from_numpy(rows)))
         gradients = []
-        for table, array in network.engine.lookups.items():
-            ids = torch.from_numpy(windows.arrays[array]).long()
-            shape = network.weights[f"{table}.weight"].shape
-            if f"{table}.weight" in network.sparse:
-                gradients.append(torch.sparse_coo_tensor(ids[None], rows, shape, check_invariants=False))
+        for name, table in network.tables.items():
+            places, values = map(torch.cat, zip(*parts[name], strict=True))
+            if name in network.sparse:
+                gradients.append(
+                    torch.sparse_coo_tensor(places[None], values, table.shape, check_invariants=False)
+                )
             else:
-                gradients.append(rows.new_zeros(shape).index_add_(0, ids, rows))
-        return None, None, *gradients
+                gradients.append(values.new_zeros(table.shape).index_add_(0, places, values))
+        return None, None, None, *gradients

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 _SHARPNESS = 20  # of the softmax over cosines
+_SMOOTHING = 0.1
 
 
 def binary_cross_entropy(logits: Tensor, present: Tensor) -> Tensor:
@@ -41,7 +42,26 @@ def in_batch(vectors: Tensor, texts: Tensor) -> Tensor:
     return -logits.log_softmax(1).diagonal()
 
 
+def next_token(surprise: Tensor, _: Tensor) -> Tensor:
+    return surprise[:, 0]
+
+
+def smoothed_next_token(surprise: Tensor, _: Tensor) -> Tensor:
+    return surprise[:, 0].lerp(surprise[:, 1], _SMOOTHING)
+
+
 LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "cross_entropy": partial(functional.cross_entropy, reduction="none"),
-    **{loss.__name__: loss for loss in (binary_cross_entropy, squared_error, span, cosine, in_batch)},
+    **{
+        loss.__name__: loss
+        for loss in (
+            binary_cross_entropy,
+            squared_error,
+            span,
+            cosine,
+            in_batch,
+            next_token,
+            smoothed_next_token,
+        )
+    },
 }

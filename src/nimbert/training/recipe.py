@@ -1,10 +1,11 @@
 """A run's settings, with defaults that follow from the model and the data."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from nimbert.errors import NimbertError, whole_number
-from nimbert.models.config import EncoderConfig
+from nimbert.models.config import ModelConfig
 from nimbert.text.language import Language
 
 DEFAULT_MODELS: dict[Language, str] = {
@@ -19,7 +20,10 @@ _MODELS_FOR_TASKS: dict[tuple[str, Language], str] = {
     ("embed", "chinese"): DEFAULT_MODELS["other"],
     ("correct", "other"): DEFAULT_MODELS["chinese"],
     ("correct", "english"): DEFAULT_MODELS["chinese"],
+    ("seq2seq", "english"): "google/flan-t5-small",
+    **{("lm", language): "distilbert/distilgpt2" for language in DEFAULT_MODELS},
 }
+Start = Literal["pretrained", "encoder", "scratch"]
 
 
 def default_model(task: str, language: Language) -> str:
@@ -77,16 +81,14 @@ class Recipe:
         return self.head_lr if weight.startswith("head.output") else self.lr
 
     def decay_of(self, weight: str, dimensions: int) -> float:
-        return self.weight_decay if dimensions == 2 and not weight.startswith("embeddings") else 0.0
+        return self.weight_decay if dimensions == 2 and "embeddings." not in weight else 0.0
 
 
 def dev_rows(rows: int) -> int:
     return min(rows // 10, 2000)
 
 
-def plan(
-    choices: Choices, config: EncoderConfig, *, rows: int, classes: int, task: str = "classify"
-) -> Recipe:
+def plan(choices: Choices, config: ModelConfig, *, rows: int, classes: int, task: str = "classify") -> Recipe:
     passages = task == "answer"  # a row is then ten times the work
     batch_size = choices.batch_size or (8 if passages else 32 if rows >= 2000 else 16)
     # Small data collapses to one class unless it gets enough steps, and so do many classes.
@@ -103,3 +105,24 @@ def plan(
     return Recipe(
         epochs=epochs, batch_size=batch_size, lr=lr, head_lr=head_lr, seed=choices.seed, patience=patience
     )
+
+
+def plan_writing(
+    choices: Choices, config: ModelConfig, start: Start, *, rows: int, characters: int
+) -> Recipe:
+    """`characters` is the length of an average row. The less a model knows, the larger and more its steps."""
+    step_characters, most_rows, steps, lr = {
+        "pretrained": (8000, 32, 120, 5e-4 if config.rms_norm else None),  # T5's weights are large
+        "encoder": (8000, 64, 2000, min(5e-4, 5e-4 * (384 * 6) / (config.width * config.layers))),
+        "scratch": (20_000, 128, 6000, 1.5e-3),
+    }[start]
+    batch_size = choices.batch_size or max(
+        1, min(step_characters // characters, most_rows, max(rows // 8, 8))
+    )
+    enough = math.ceil(steps / math.ceil(rows / batch_size))
+    epochs = choices.epochs or (
+        max(3, min(enough, 20)) if start == "pretrained" else max(5, min(enough, 100))
+    )
+    chosen = replace(choices, batch_size=batch_size, epochs=epochs, lr=choices.lr or lr)
+    recipe = plan(chosen, config, rows=rows, classes=0)
+    return recipe if start == "pretrained" else replace(recipe, betas=(0.9, 0.98))

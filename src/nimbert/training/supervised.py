@@ -1,6 +1,7 @@
 """The objectives for texts with targets: one for each text, for each token, or for each pair of texts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from nimbert.backends import dropout
 from nimbert.runtime.network import Network
-from nimbert.text.batch import Encoded, Indexes, ranges
+from nimbert.text.batch import SOURCE, Encoded, Indexes, ranges
 from nimbert.training.losses import LOSSES
 
 _PAIRS_AT_ONCE = 32  # on dev, where there are no batches to take rivals from
@@ -45,8 +46,7 @@ class Supervised:
 
     def losses(self, examples: Indexes, stream: object) -> Iterator[Tensor]:
         for part in self._parts(examples, training=True):
-            keys = dropout.keys(stream, self._texts.places(part))
-            rows, outputs = self._outputs(part, self._texts.take(part).with_arrays({dropout.ROW_KEYS: keys}))
+            rows, outputs = self._outputs(part, self._with_dropout(part, stream))
             terms = LOSSES[self._loss](outputs, self._targets[rows])
             yield (terms if self._importance is None else terms * self._importance[rows]).sum()
 
@@ -57,9 +57,20 @@ class Supervised:
             rows, outputs = self._outputs(part, self._texts.take(part))
             yield rows, outputs, LOSSES[self._loss](outputs, self._targets[rows]).sum().item()
 
+    def _with_dropout(self, part: Indexes, stream: object) -> Encoded:
+        texts = self._texts.take(part).with_arrays(
+            {dropout.ROW_KEYS: dropout.keys(stream, self._texts.places(part))}
+        )
+        if (every := self._texts.windows.source) and (own := texts.windows.source):
+            keys = dropout.keys((stream, SOURCE), ranges(every.bounds[part], own.lengths))
+            return replace(
+                texts, windows=replace(texts.windows, source=own.with_arrays({dropout.ROW_KEYS: keys}))
+            )
+        return texts
+
     def _parts(self, examples: Indexes, *, training: bool) -> Iterator[Indexes]:
         """The texts that go through the network together."""
-        return self._within_budget(examples, self._texts.token_counts[examples])
+        return self._within_budget(examples, self._texts.sizes[examples])
 
     def _rows(self, part: Indexes) -> Indexes:
         return part

@@ -8,8 +8,10 @@ import numpy as np
 import torch
 
 from nimbert.metrics.scores import summary
+from nimbert.metrics.writing import Perplexity
 from nimbert.tasks.classify import Classify
 from nimbert.tasks.task import Detail, Outputs, Trainable
+from nimbert.tasks.write import Writing
 from nimbert.text.batch import Encoded
 from nimbert.text.reading import Reading
 from nimbert.text.tokenizer import Text
@@ -50,6 +52,11 @@ def validate(task: Trainable, dev: Lessons, objective: Supervised, processes: Pr
         values[rows] = part
 
     found = Outputs(dev.texts, dev.encoded, values)
+    if isinstance(task, Writing):  # writing all of dev after every epoch would take longer than the epoch
+        shown = Perplexity.of(
+            len(examples), float(values[:, 0].sum(dtype=np.float64)), len(values)
+        ).headline()
+        return Validation([-shown["perplexity"]], {"loss": loss, **shown}, f"dev {summary(shown)}")
     fitted = task.fit(found, dev.truths)
     headline = task.evaluate(dev.truths, task.with_saved(fitted).decode(found, Detail())).headline()
     scores = {"loss": loss, **headline}

@@ -5,10 +5,19 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from nimbert.backends.ops import Activation, Forward, Reduction, Weights
+from nimbert.backends.ops import Activation, Distances, Forward, Reduction, Weights
+from nimbert.text.batch import SOURCE, Batch
 
-Rows = Literal["rows", "sequences"]  # a row for each of the batch's rows, or for each of its sequences
+Rows = Literal["rows", "sequences", "source"]  # what of the batch a tensor has a row for
 RESULT = "result"
+
+
+def span_of(rows: Rows, batch: Batch, first: int, last: int) -> slice:
+    """The rows that some of a batch's sequences have in a tensor of this kind."""
+    if rows == "sequences":
+        return slice(first, last)
+    bounds = batch.source.bounds if rows == "source" and batch.source else batch.bounds
+    return slice(int(bounds[first]), int(bounds[last]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +74,12 @@ class _Recorder:
         return node
 
     def input(self, name: str, width: int = 0) -> Node:
-        return self._add(Node("input", "rows", width, name=name))
+        return self._add(Node("input", "source" if name.startswith(SOURCE) else "rows", width, name=name))
 
-    def embed(self, lookups: Mapping[str, Node]) -> Node:
+    def embed(self, lookups: Mapping[str, Node], scale: float = 1.0) -> Node:
         tables, ids = tuple(lookups), tuple(lookups.values())
         width = self._weights[f"{tables[0]}.weight"].shape[1]
-        return self._add(Node("embed", ids[0].rows, width, ids, options={"tables": tables}))
+        return self._add(Node("embed", ids[0].rows, width, ids, options={"tables": tables, "scale": scale}))
 
     def linear(
         self,
@@ -87,8 +96,12 @@ class _Recorder:
             Node("linear", x.rows, width, sources, name, {"activation": activation, "dropout": dropout})
         )
 
-    def layer_norm(self, x: Node, name: str, eps: float) -> Node:
-        return self._add(Node("layer_norm", x.rows, x.width, (x,), name, {"eps": eps}))
+    def layer_norm(self, x: Node, name: str, eps: float, *, centred: bool = True, scale: float = 1.0) -> Node:
+        options = {"eps": eps, "centred": centred, "scale": scale}
+        return self._add(Node("layer_norm", x.rows, x.width, (x,), name, options))
+
+    def multiply(self, x: Node, gate: Node) -> Node:
+        return self._add(Node("multiply", x.rows, x.width, (x, gate)))
 
     def dropout(self, x: Node, name: str, rate: float) -> Node:
         if not (self._training and rate):
@@ -96,12 +109,22 @@ class _Recorder:
         return self._add(Node("dropout", x.rows, x.width, (x,), name, {"dropout": rate}))
 
     def attention(
-        self, q: Node, k: Node, v: Node, *, heads: int, scale: float, dropout: float, tap: str
+        self,
+        q: Node,
+        k: Node,
+        v: Node,
+        *,
+        heads: int,
+        scale: float,
+        dropout: float,
+        tap: str,
+        causal: bool = False,
+        bias: Distances | None = None,
     ) -> Node:
         sources: tuple[Node, ...] = (q, k, v)
         if tap in self._taps:
             sources += (self.tap(self._add(Node("blank", q.rows, self._longest * heads)), tap),)
-        options = {"heads": heads, "scale": scale, "dropout": dropout}
+        options = {"heads": heads, "scale": scale, "dropout": dropout, "causal": causal, "bias": bias}
         return self._add(Node("attention", q.rows, v.width, sources, tap, options))
 
     def pool(self, x: Node, how: Reduction) -> Node:
@@ -109,6 +132,9 @@ class _Recorder:
 
     def normalize(self, x: Node) -> Node:
         return self._add(Node("normalize", x.rows, x.width, (x,)))
+
+    def surprise(self, logits: Node, ids: Node) -> Node:
+        return self._add(Node("surprise", logits.rows, 2, (logits, ids)))
 
     def tap(self, x: Node, name: str) -> Node:
         if name in self._taps:

@@ -63,18 +63,23 @@ class Lowering(Schedule):
 
     def _layer_norm(self, node: Node) -> None:
         (x,) = node.sources
-        gain, bias = self._weight(f"{node.name}.weight"), self._weight(f"{node.name}.bias")
+        gain = self._weight(f"{node.name}.weight")
+        bias = self._weight(f"{node.name}.bias") if node.options["centred"] else None
         self._call(
-            LayerNorm(x.width, node.options["eps"]), x, self.places[x], gain, bias, self._place(node, over=x)
+            LayerNorm(x.width, **node.options), x, self.places[x], gain, bias, self._place(node, over=x)
         )
 
     def _attention(self, node: Node) -> None:
         q, k, v, *shown = (self.places[source] for source in node.sources)
-        heads, scale = node.options["heads"], node.options["scale"]
-        precise = node.sources[1] not in self._rough  # so that it falls back to fp32 with its keys
-        kernel = Attention(heads, node.width // heads, scale, self._graph.longest, precise, bool(shown))
-        key_bounds, scratch = self.bounds[node.sources[1].rows], self._scratch_of(kernel.scratch)
-        self._call(kernel, node, key_bounds, None, None, q, k, v, scratch, self._place(node), *shown)
+        # It falls back to fp32 with its keys. Rounding by whole sequences would let a token feel later ones.
+        precise = node.sources[1] not in self._rough or node.options["causal"]
+        kernel = Attention.of(
+            node.width, node.options, self._graph.longest, precise=precise, shown=bool(shown)
+        )
+        tables = self.bounds[node.sources[1].rows], None, None, self._biases(node.options["bias"])
+        self._call(
+            kernel, node, *tables, q, k, v, self._scratch_of(kernel.scratch), self._place(node), *shown
+        )
 
     def _normalize(self, node: Node) -> None:
         (x,) = node.sources

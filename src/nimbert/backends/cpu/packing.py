@@ -57,7 +57,8 @@ class Packer:
         key = ("panels", self.digest, self.isa, name, conditioning and conditioning.digest)
         panels = self._in_use.get(key)
         if panels is None:
-            weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+            weight = self.weights[f"{name}.weight"]
+            bias = self.weights.get(f"{name}.bias", np.zeros(len(weight), np.float32))
             if conditioning is None:
                 panels = self._arrange(weight, bias)
             else:

@@ -8,14 +8,14 @@ from itertools import chain, pairwise
 import numpy as np
 
 from nimbert.backends.cpu import threads
-from nimbert.backends.cpu.graph import Graph
+from nimbert.backends.cpu.graph import Graph, span_of
 from nimbert.backends.cpu.kernels.replay import LARGEST_TEAM
 from nimbert.backends.cpu.lowering import Lowering
 from nimbert.backends.cpu.packing import Conditioning, Packer
 from nimbert.backends.cpu.workspace import Workspace
 from nimbert.backends.ops import Floats
 from nimbert.memory import round_up
-from nimbert.text.batch import Batch
+from nimbert.text.batch import Batch, bounds_of
 
 CHUNK_ROWS = 192  # enough to pay for reading the weights; few enough to stay in cache
 _FEWEST_ROWS = 96  # with fewer for each thread, they do better to share the weights than the rows
@@ -60,12 +60,11 @@ class Program:
 
     def _plan(self, batch: Batch, thread_count: int) -> tuple[threads.SharedWork, Outputs, bool]:
         """Many chunks get a thread each. With too few for that, each gets a team."""
-        lengths = batch.lengths.tolist()
-        if lengths and (min(lengths) < 1 or (self._attends and max(lengths) > self.graph.longest)):
+        sizes = batch.sizes.tolist()
+        if sizes and (min(batch.lengths.tolist()) < 1 or (self._attends and max(sizes) > self.graph.longest)):
             raise ValueError(f"sequences must have from 1 to {self.graph.longest} rows")
-        heights = {"rows": batch.rows, "sequences": len(batch)}
         outputs = {
-            name: np.empty((heights[node.rows], node.width), np.float32)
+            name: np.empty((span_of(node.rows, batch, 0, len(batch)).stop, node.width), np.float32)
             for name, node in self.graph.outputs.items()
         }
         chunks = _chunks(batch, thread_count)
@@ -75,12 +74,11 @@ class Program:
         return threads.SharedWork(pieces), outputs, not few
 
     def _run_chunk(self, batch: Batch, first: int, last: int, outputs: Outputs, thread_count: int) -> None:
-        start, stop = int(batch.bounds[first]), int(batch.bounds[last])
-        space = self._workspace(stop - start)
+        space = self._workspace(sum(batch.sizes[first:last].tolist()))
         space.load(batch, first, last)
         space.run(range(len(self._lowering.steps)), thread_count)
         for name, node in self.graph.outputs.items():
-            target = outputs[name][start:stop] if node.rows == "rows" else outputs[name][first:last]
+            target = outputs[name][span_of(node.rows, batch, first, last)]
             target[:] = space.arrays[self._lowering.places[node]][: len(target), : node.width]
         self._idle.append(space)
 
@@ -93,9 +91,11 @@ class Program:
 
 def _chunks(batch: Batch, thread_count: int) -> list[tuple[int, int]]:
     """Ranges of whole sequences with about equally many rows, the same number for each thread."""
-    count = min(round_up(-(-batch.rows // CHUNK_ROWS), thread_count), batch.rows // _FEWEST_ROWS)
+    bounds = batch.bounds if batch.source is None else bounds_of(batch.sizes)
+    rows = int(bounds[-1])
+    count = min(round_up(-(-rows // CHUNK_ROWS), thread_count), rows // _FEWEST_ROWS)
     if count <= 1:
         return [(0, len(batch))] if len(batch) else []
-    middles = (batch.bounds[:-1] + batch.bounds[1:]) / 2
-    cuts = np.searchsorted(middles, np.linspace(0, batch.rows, count + 1))
+    middles = (bounds[:-1] + bounds[1:]) / 2
+    cuts = np.searchsorted(middles, np.linspace(0, rows, count + 1))
     return list(pairwise(np.unique(cuts).tolist()))

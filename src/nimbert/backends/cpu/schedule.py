@@ -3,16 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nimbert.backends.cpu import jit
 from nimbert.backends.cpu.graph import Graph, Node, Rows
+from nimbert.backends.cpu.kernels.attention import distances_covered
 from nimbert.backends.cpu.kernels.layout import stride
-from nimbert.backends.cpu.kernels.rows import Embed, Pool
-from nimbert.backends.ops import Weights
+from nimbert.backends.cpu.kernels.rows import Embed, Multiply, Pool
+from nimbert.backends.cpu.kernels.scores import Surprise
+from nimbert.backends.ops import Distances, Floats, Weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,13 +48,11 @@ class Schedule:
         self._last_reader = {source: node for node in graph.nodes for source in node.sources}
         for node in kept:
             self._last_reader.pop(node, None)
-        self.bounds: dict[Rows, Buffer] = {
-            "rows": self._take(np.int32, 1),
-            "sequences": self._take(np.int32, 1),
-        }
-        self.inputs = {node.name: node for node in graph.nodes if node.operation == "input"}
+        self.bounds: dict[Rows, Buffer] = {rows: self._take(np.int32, 1) for rows in get_args(Rows)}
+        self.inputs = [node for node in graph.nodes if node.operation == "input"]
+        self.distances: dict[Distances, Floats] = {}
         self._operations = [node for node in graph.nodes if node.operation != "input"]
-        for node in self.inputs.values():
+        for node in self.inputs:
             self._place(node)
 
     def _lower(self) -> None:
@@ -95,12 +95,36 @@ class Schedule:
     def _weight(self, name: str) -> NDArray[np.float32]:
         return np.ascontiguousarray(self._weights[name], np.float32)
 
+    def _table(self, name: str) -> Floats:
+        """Its rows may be padded."""
+        return self._weight(f"{name}.weight")
+
+    def _biases(self, bias: Distances | None) -> Floats | None:
+        """For each head, what to add at each distance."""
+        if bias and bias not in self.distances:
+            rows = bias.rows(distances_covered(self._graph.longest))
+            self.distances[bias] = np.ascontiguousarray(self._table(bias.table)[rows].T)
+        return self.distances[bias] if bias else None
+
     def _embed(self, node: Node) -> None:
-        tables = [self._weight(f"{name}.weight") for name in node.options["tables"]]
+        tables = list(map(self._table, node.options["tables"]))
         lookups = [
             a for ids, table in zip(node.sources, tables, strict=True) for a in (self.places[ids], table)
         ]
-        self._call(Embed(node.width, tuple(map(len, tables))), node, self._place(node), *lookups)
+        self._call(
+            Embed(node.width, tuple(table.shape for table in tables), node.options["scale"]),
+            node,
+            self._place(node),
+            *lookups,
+        )
+
+    def _multiply(self, node: Node) -> None:
+        x, gate = node.sources
+        self._call(Multiply(node.width), node, self.places[x], self.places[gate], self._place(node, over=x))
+
+    def _surprise(self, node: Node) -> None:
+        logits, ids = node.sources
+        self._call(Surprise(logits.width), node, self.places[logits], self.places[ids], self._place(node))
 
     def _pool(self, node: Node) -> None:
         (x,) = node.sources

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nimbert.backends.cpu import jit, threads
+from nimbert.backends.cpu.graph import span_of
 from nimbert.backends.cpu.isa import InstructionSet
 from nimbert.backends.cpu.kernels.layout import SPARE_ROWS
 from nimbert.backends.cpu.kernels.replay import LARGEST_TEAM, STATE_WORDS, STEP_WORDS, Replay
 from nimbert.backends.cpu.schedule import Argument, Buffer, Schedule
 from nimbert.memory import CACHE_LINE, aligned_zeros, round_up
-from nimbert.text.batch import Batch
+from nimbert.text.batch import Batch, Indexes
 
 _State = ctypes.c_int64 * STATE_WORDS
 
@@ -30,7 +31,9 @@ class Workspace:
             buffer: memory[start : start + size].view(buffer.dtype).reshape(-1, buffer.words)
             for buffer, start, size in zip(schedule.buffers, starts, sizes, strict=False)
         }
-        self._bounds = {rows: self.arrays[buffer].ravel() for rows, buffer in schedule.bounds.items()}
+        self._bounds: dict[str, NDArray[Any]] = {
+            rows: self.arrays[buffer].ravel() for rows, buffer in schedule.bounds.items()
+        }
         self._bounds["sequences"][1:] = np.arange(capacity + SPARE_ROWS - 1)
 
         self._steps = np.zeros((len(schedule.steps), STEP_WORDS), np.int64)
@@ -43,13 +46,20 @@ class Workspace:
 
     def load(self, batch: Batch, first: int, last: int) -> None:
         """Make these sequences the program's input."""
-        bounds = batch.bounds[first : last + 1]
-        start, stop = int(bounds[0]), int(bounds[-1])
-        self._bounds["rows"][0] = self._bounds["sequences"][0] = len(bounds) - 1
-        self._bounds["rows"][1 : len(bounds) + 1] = bounds - start
-        for name, node in self._schedule.inputs.items():
-            rows = batch.arrays[name][start:stop].reshape(stop - start, -1)
-            self.arrays[self._schedule.places[node]][: stop - start, : node.width or 1] = rows
+        self._bounds["sequences"][0] = last - first
+        for rows, side in (("rows", batch), ("source", batch.source)):
+            if side is not None:
+                self.delimit(rows, side.bounds[first : last + 1] - side.bounds[first])
+        for node in self._schedule.inputs:
+            side, name = batch.side(node.name)
+            values = side.arrays[name][span_of(node.rows, batch, first, last)]
+            self.arrays[self._schedule.places[node]][: len(values), : node.width or 1] = values.reshape(
+                len(values), -1
+            )
+
+    def delimit(self, rows: str, bounds: Indexes) -> None:
+        self._bounds[rows][0] = len(bounds) - 1
+        self._bounds[rows][1 : len(bounds) + 1] = bounds
 
     def run(self, steps: range, thread_count: int) -> None:
         # The state is new each time, so a helper that comes too late finds nothing to claim and leaves.

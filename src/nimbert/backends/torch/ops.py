@@ -4,21 +4,23 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from nimbert.backends.dropout import ROW_KEYS, column_keys, threshold
-from nimbert.backends.ops import Activation, Reduction
+from nimbert.backends.ops import Activation, Distances, Reduction
 from nimbert.backends.torch.layout import Layout
 from nimbert.memory import round_up
-from nimbert.text.batch import Indexes
+from nimbert.text.batch import SOURCE, Indexes
 
 _ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
     None: lambda x: x,
     "gelu": functional.gelu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
     "relu": functional.relu,
+    "silu": functional.silu,
     "tanh": torch.tanh,
 }
 
@@ -45,20 +47,25 @@ class TorchOps:
         inputs: Mapping[str, Tensor],
         lengths: Indexes,
         sparse: Collection[str] = (),
+        source_lengths: Indexes | None = None,
     ) -> None:
         self._weights, self._inputs, self._sparse = weights, inputs, sparse
-        self._layout = Layout(lengths, next(iter(inputs.values())).device)
+        device = next(iter(inputs.values())).device
+        self._layouts = {"": Layout(lengths, device)}
+        if source_lengths is not None:
+            self._layouts[SOURCE] = Layout(source_lengths, device)
 
     def input(self, name: str, width: int = 0) -> Packed:
-        return Packed(self._inputs[name], self._layout, self._inputs.get(ROW_KEYS))
+        side = SOURCE if name.startswith(SOURCE) else ""
+        return Packed(self._inputs[name], self._layouts[side], self._inputs.get(side + ROW_KEYS))
 
-    def embed(self, lookups: Mapping[str, Packed]) -> Packed:
+    def embed(self, lookups: Mapping[str, Packed], scale: float = 1.0) -> Packed:
         tables = {f"{table}.weight": ids.rows for table, ids in lookups.items()}
         first, *others = (
             functional.embedding(ids, self._weights[table], sparse=table in self._sparse)
             for table, ids in tables.items()
         )
-        return replace(next(iter(lookups.values())), rows=sum(others, first))
+        return replace(next(iter(lookups.values())), rows=sum(others, first if scale == 1 else first * scale))
 
     def linear(
         self,
@@ -69,13 +76,22 @@ class TorchOps:
         dropout: float = 0.0,
         residual: Packed | None = None,
     ) -> Packed:
-        rows = _linear(x.rows, self._weights[f"{name}.weight"], self._weights[f"{name}.bias"])
+        rows = _linear(x.rows, self._weights[f"{name}.weight"], self._weights.get(f"{name}.bias"))
         y = self.dropout(replace(x, rows=_ACTIVATIONS[activation](rows)), name, dropout)
         return y if residual is None else replace(y, rows=y.rows + residual.rows)
 
-    def layer_norm(self, x: Packed, name: str, eps: float) -> Packed:
-        gain, bias = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
-        return replace(x, rows=functional.layer_norm(x.rows, gain.shape, gain, bias, eps))
+    def layer_norm(
+        self, x: Packed, name: str, eps: float, *, centred: bool = True, scale: float = 1.0
+    ) -> Packed:
+        gain = self._weights[f"{name}.weight"] * scale
+        if not centred:
+            return replace(x, rows=functional.rms_norm(x.rows, [len(gain)], gain, eps))
+        return replace(
+            x, rows=functional.layer_norm(x.rows, gain.shape, gain, self._weights[f"{name}.bias"], eps)
+        )
+
+    def multiply(self, x: Packed, gate: Packed) -> Packed:
+        return replace(x, rows=x.rows * gate.rows)
 
     def dropout(self, x: Packed, name: str, rate: float) -> Packed:
         if x.keys is None or not rate:
@@ -84,10 +100,20 @@ class TorchOps:
         return replace(x, rows=_drop(x.rows, x.keys[:, None], columns, rate))
 
     def attention(
-        self, q: Packed, k: Packed, v: Packed, *, heads: int, scale: float, dropout: float, tap: str
+        self,
+        q: Packed,
+        k: Packed,
+        v: Packed,
+        *,
+        heads: int,
+        scale: float,
+        dropout: float,
+        tap: str,
+        causal: bool = False,
+        bias: Distances | None = None,
     ) -> Packed:
         dropping = dropout and q.keys is not None
-        if not dropping and _flash_takes(q.rows, heads):
+        if not (dropping or causal or bias) and _flash_takes(q.rows, heads):
             return replace(q, rows=_attend_packed(q, k, v, heads, scale))
 
         # (sequences, heads, longest, head width)
@@ -95,18 +121,27 @@ class TorchOps:
             x.layout.pad(x.rows).unflatten(2, (heads, -1)).transpose(1, 2) for x in (q, k, v)
         )
         scores = (queries * scale) @ keys.mT
+        if causal or bias:
+            behind = np.arange(q.layout.longest)[:, None] - np.arange(k.layout.longest)
+            if bias:
+                buckets = torch.from_numpy(bias.rows(behind)).to(scores.device)
+                scores = scores + functional.embedding(
+                    buckets, self._weights[f"{bias.table}.weight"]
+                ).permute(2, 0, 1)
+            if causal:
+                scores.masked_fill_(torch.from_numpy(behind < 0).to(scores.device), -torch.inf)
         weights = scores.masked_fill_(~k.layout.present[:, None, None, :], -torch.inf).softmax(-1)
         if dropping and q.keys is not None:
             rows = q.layout.pad(q.keys[:, None])[:, None]
             columns = _column_keys(tap, k.layout.longest * heads, rows.device).view(-1, heads).T[:, None]
             weights = _drop(weights, rows, columns.contiguous(), dropout)
-        mixed = weights @ values
+        mixed = weights.to(values.dtype) @ values
         return replace(q, rows=q.layout.unpad(mixed.transpose(1, 2).flatten(2)))
 
     def pool(self, x: Packed, how: Reduction) -> Packed:
         starts = x.layout.bounds[:-1]
-        if how == "first":
-            rows = x.rows.index_select(0, starts)
+        if how in ("first", "last"):
+            rows = x.rows.index_select(0, starts if how == "first" else x.layout.bounds[1:] - 1)
         elif how == "mean":
             rows = x.layout.pad(x.rows).sum(1) / x.layout.lengths[:, None]
         else:
@@ -116,11 +151,17 @@ class TorchOps:
     def normalize(self, x: Packed) -> Packed:
         return replace(x, rows=functional.normalize(x.rows))
 
+    def surprise(self, logits: Packed, ids: Packed) -> Packed:
+        scores = logits.rows.float().log_softmax(1)
+        return replace(
+            logits, rows=-torch.cat((scores.gather(1, ids.rows.long()[:, None]), scores.mean(1, True)), 1)
+        )
+
     def tap(self, x: Packed, name: str) -> Packed:
         return x
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if _USE_ONEDNN and plain and len(x) >= _FEWEST_ROWS_FOR_ONEDNN:
         return functional.linear(x.to_mkldnn(), weight, bias).to_dense()

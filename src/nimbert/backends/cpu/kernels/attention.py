@@ -5,8 +5,12 @@ without ever combining lanes, and neither keys nor values need to be turned.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from nimbert.backends.cpu.codegen import (
     F32,
@@ -20,6 +24,7 @@ from nimbert.backends.cpu.codegen import (
     constant,
     loop,
     repeat,
+    select,
     target,
     when,
 )
@@ -38,6 +43,12 @@ from nimbert.backends.cpu.kernels.tile import FLOATS, tile
 from nimbert.memory import round_up
 
 MOST_QUERIES = 2 * LANES
+UNSEEN = -1e30  # the score of a key that a query must not see
+
+
+def distances_covered(longest: int) -> NDArray[np.int64]:
+    """How far behind its query a key is, for each column of a table of biases."""
+    return np.arange(-longest, longest + MOST_QUERIES)
 
 
 def tile_height(vectors: int) -> int:
@@ -69,6 +80,7 @@ class Place:
     width: int
     stride: int
     mask: Mask | None
+    biases: Value  # where its row in a table of biases has the distance zero
 
     def head(self, q: Pointer, k: Pointer, v: Pointer) -> Head:
         corners = q + self.corner, k + self.key_corner, v + self.key_corner
@@ -89,7 +101,27 @@ class Attention:
     longest: int  # the most rows that a sequence can have
     precise: bool
     probabilities: bool  # also write them out, as (queries, keys × heads); only if `precise`
-    dropout: bool = False
+    dropout: bool
+    causal: bool
+    biased: bool
+
+    @classmethod
+    def of(
+        cls,
+        width: int,
+        options: Mapping[str, Any],
+        longest: int,
+        *,
+        precise: bool = False,
+        shown: bool = False,
+        training: bool = False,
+    ) -> Self:
+        """From the options of `Ops.attention`."""
+        heads, flags = (
+            options["heads"],
+            (training and bool(options["dropout"]), options["causal"], bool(options["bias"])),
+        )
+        return cls(heads, width // heads, options["scale"], longest, precise, shown, *flags)
 
     @property
     def scratch(self) -> int:
@@ -105,18 +137,20 @@ class Attention:
         return stride(self.heads * self.head_width)
 
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
-        tables = arguments.addresses(I32, I32, I32, I32, *[F32] * 6)
-        q, k, v, scratch, out, shown = tables[4:]
+        tables = arguments.addresses(I32, I32, I32, I32, *[F32] * 7)
+        biases, q, k, v, scratch, out, shown = tables[4:]
         inverses, transposed, scores = self._areas(scratch, part)
         for place in self._places(tables[:4], part, parts):
-            floats, keys = place.head(q, k, v), place.keys
+            floats = place.head(q, k, v)
             if self.precise or not target().integer_attention:
                 operands = in_place(floats)
             else:
                 operands = rounded(floats, inverses + self._block_words, self.longest)
             for done, count, lanes in query_blocks(place.queries):
+                keys = self._keys_seen(place, done + count)
                 score(operands, done, transposed, keys, scores, lanes)
-                totals = self._softmax(operands, scores, keys, lanes, self._dropping(place, done, lanes))
+                adjusted = self._adjust(operands, scores, biases, place, done, keys, lanes)
+                totals = self._softmax(adjusted, scores, keys, lanes, self._dropping(place, done, lanes))
                 inverses[0] = operands.value_unit / totals
                 rows = out + (place.corner + done * self._stride)
                 self._mix(operands, scores, inverses, keys, rows, count, lanes)
@@ -150,7 +184,33 @@ class Attention:
                     self.head_width,
                     self._stride,
                     dropout,
+                    head * len(distances_covered(self.longest)) + self.longest,
                 )
+
+    def _keys_seen(self, place: Place, queries: Value) -> Value:
+        return queries if self.causal and not self.probabilities else place.keys
+
+    def _adjust(
+        self,
+        operands: Operands,
+        scores: Pointer,
+        biases: Pointer,
+        place: Place,
+        done: Value,
+        keys: Value,
+        lanes: int,
+    ) -> Operands:
+        """Add the biases, and hide the keys ahead. That leaves the scores as floats."""
+        if not (self.causal or self.biased):
+            return operands
+        for key in loop(0, keys):
+            x = scores.view(operands.scoring.sum).load(key * lanes, lanes).to(F32) * operands.score_unit
+            if self.biased:
+                x += biases.load(place.biases + (done - key), lanes) * (1 / self.scale)
+            if self.causal:
+                x = select(constant(list(range(lanes)), I32) < (key - done).to(I32), UNSEEN, x)
+            scores[key * lanes] = x
+        return replace(operands, scoring=FLOATS, score_unit=1.0)
 
     def _dropping(self, place: Place, done: Value, lanes: int) -> Dropping:
         """Dropout for a block of queries, as a function of a key and its weights. It does not rescale."""

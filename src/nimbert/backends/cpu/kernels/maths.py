@@ -10,6 +10,7 @@ from nimbert.backends.ops import Activation
 
 # Adding this leaves a float's nearest integer in the low bits of its mantissa.
 ROUNDER = 1.5 * 2**23
+LOG2_E = 1 / math.log(2)
 
 
 def maximum(a: Value, b: Number) -> Value:
@@ -85,6 +86,18 @@ def exp2(x: Value, *, precise: bool, unit: Number = 1.0) -> Value:
     return (power.view(I32) + (rounded.view(I32) << 23)).view(F32)
 
 
+def log(x: Value) -> Value:
+    """Of a positive number, within 1e-6."""
+    bits = x.view(I32)
+    mantissa = ((bits & 0x7FFFFF) | 0x3F800000).view(F32) - 1.5
+    rest = polynomial(mantissa, lambda m: math.log(m + 1.5), (-0.5, 0.5), 8)
+    return multiply_add(((bits >> 23) - 127).to(F32), math.log(2), rest)
+
+
+def _sigmoid(x: Value) -> Value:
+    return 1.0 / (exp2(minimum(-x, 40.0), precise=True, unit=LOG2_E) + 1.0)
+
+
 _GELU_TAILS: dict[str, Callable[[float], float]] = {
     "gelu": lambda t: math.erfc(t / math.sqrt(2)) / 2,
     "gelu_tanh": lambda t: 1 / (1 + math.exp(2 * math.sqrt(2 / math.pi) * (t + 0.044715 * t**3))),
@@ -98,6 +111,8 @@ def activate(x: Value, activation: Activation | None, *, precise: bool) -> Value
         return maximum(x, 0.0)
     if activation == "tanh":
         return 1.0 - 2.0 / (exp2(minimum(x, 20.0) * (2 / math.log(2)), precise=True) + 1.0)
+    if activation == "silu":
+        return x * _sigmoid(x)
 
     # GELU is ReLU less a bump, |x| tail(|x|), which vanishes a few units from zero.
     tail = _GELU_TAILS[activation]
@@ -119,6 +134,9 @@ def slope(x: Value, activation: Activation) -> Value:
     if activation == "tanh":
         y = activate(x, activation, precise=False)
         return 1.0 - y * y
+    if activation == "silu":
+        y = _sigmoid(x)
+        return y * multiply_add(x, 1.0 - y, 1.0)
 
     def bump(t: float) -> float:
         return t * _GELU_TAILS[activation](t)

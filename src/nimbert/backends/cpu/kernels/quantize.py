@@ -41,9 +41,17 @@ def rotate(x: Value) -> Value:
 
 
 def round_row(
-    width: int, block: Callable[[Index, int], Value], floats: Pointer, out: Pointer, zero_point: int
+    width: int,
+    block: Callable[[Index, int], Value],
+    floats: Pointer,
+    out: Pointer,
+    zero_point: int,
+    dither: Callable[[Value], Value] | None = None,
 ) -> Value:
-    """Round the row that `block(start, count)` gives into `out`, by way of `floats`. Return its scale."""
+    """Round the row that `block(start, count)` gives into `out`, by way of `floats`. Return its scale.
+
+    `dither(start)` is added just before rounding.
+    """
     peaks = Variable(constant(1e-30, F32, BLOCK))
     for at, count in blocks(width, BLOCK):
         floats[at] = values = block(at, count)
@@ -52,7 +60,10 @@ def round_row(
 
     inverse, integers = 127.0 / peak, out.view(int8_product(target()).input)
     for at in loop(0, width, BLOCK):
-        rounded = multiply_add(floats.load(at, BLOCK), inverse, ROUNDER + zero_point)
+        if dither is None:
+            rounded = multiply_add(floats.load(at, BLOCK), inverse, ROUNDER + zero_point)
+        else:
+            rounded = multiply_add(floats.load(at, BLOCK), inverse, dither(at)) + (ROUNDER + zero_point)
         integers[at] = rounded.view(I32).to(integers.element)
     return peak * (1 / 127)
 

@@ -28,9 +28,9 @@ def row_sum(width: int, term: Callable[..., Value], *rows: Pointer) -> Value:
     return reduce(total.value, add)
 
 
-def standardizers(row: Pointer, width: int, eps: float) -> tuple[Value, Value]:
-    """The row's mean, and the inverse of its standard deviation."""
-    mean = row_sum(width, lambda block: block, row) * (1 / width)
+def standardizers(row: Pointer, width: int, eps: float, centred: bool) -> tuple[Value, Value]:
+    """The row's mean or else zero, and the inverse of its deviation from that."""
+    mean = row_sum(width, lambda block: block, row) * (1 / width) if centred else constant(0.0, F32)
     variance = row_sum(width, lambda block: (block - mean) * (block - mean), row) * (1 / width)
     return mean, 1.0 / sqrt(variance + eps)
 
@@ -38,25 +38,32 @@ def standardizers(row: Pointer, width: int, eps: float) -> tuple[Value, Value]:
 @dataclass(frozen=True)
 class Embed:
     width: int
-    table_rows: tuple[int, ...]
+    tables: tuple[tuple[int, ...], ...]  # their shapes, with any padding
+    scale: float  # of the first
 
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
-        bounds, out, *lookups = arguments.addresses(I32, F32, *[I32, F32] * len(self.table_rows))
+        bounds, out, *lookups = arguments.addresses(I32, F32, *[I32, F32] * len(self.tables))
         for row in share(Bounds(bounds).rows, part, parts):
             # Loading a model checks that its ids fit. Clamping keeps memory safe even if they did not.
             first, *others = (
-                table + maximum(minimum(ids[row].to(I64), size - 1), 0) * self.width
-                for ids, table, size in zip(lookups[::2], lookups[1::2], self.table_rows, strict=True)
+                table + maximum(minimum(ids[row].to(I64), size - 1), 0) * between
+                for ids, table, (size, between) in zip(lookups[::2], lookups[1::2], self.tables, strict=True)
             )
             for at, count in blocks(self.width, BLOCK):
                 terms = (other.load(at, BLOCK, count) for other in others)
-                out.store(row * stride(self.width) + at, sum(terms, first.load(at, BLOCK, count)), count)
+                out.store(
+                    row * stride(self.width) + at,
+                    sum(terms, first.load(at, BLOCK, count) * self.scale),
+                    count,
+                )
 
 
 @dataclass(frozen=True)
 class LayerNorm:
     width: int
     eps: float
+    centred: bool  # only then is there a bias
+    scale: float
 
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
         bounds, x, gains, biases, out = arguments.addresses(I32, F32, F32, F32, F32)
@@ -64,10 +71,23 @@ class LayerNorm:
             self._normalize(x + row * stride(self.width), gains, biases, out + row * stride(self.width))
 
     def _normalize(self, x: Pointer, gains: Pointer, biases: Pointer, out: Pointer) -> None:
-        mean, inverse = standardizers(x, self.width, self.eps)
+        mean, inverse = standardizers(x, self.width, self.eps, self.centred)
         for at, count in blocks(self.width, BLOCK):
-            block, gain, bias = (pointer.load(at, BLOCK, count) for pointer in (x, gains, biases))
-            out.store(at, multiply_add((block - mean) * inverse, gain, bias), count)
+            block, gain = (pointer.load(at, BLOCK, count) for pointer in (x, gains))
+            bias = biases.load(at, BLOCK, count) if self.centred else 0.0
+            out.store(at, multiply_add((block - mean) * (inverse * self.scale), gain, bias), count)
+
+
+@dataclass(frozen=True)
+class Multiply:
+    width: int
+
+    def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
+        bounds, x, gate, out = arguments.addresses(I32, F32, F32, F32)
+        for row in share(Bounds(bounds).rows, part, parts):
+            for at, count in blocks(self.width, BLOCK):
+                place = row * stride(self.width) + at
+                out.store(place, x.load(place, BLOCK, count) * gate.load(place, BLOCK, count), count)
 
 
 @dataclass(frozen=True)
@@ -93,10 +113,11 @@ class Pool:
         bounds = Bounds(table)
         for sequence in share(bounds.sequences, part, parts):
             first, length = bounds.span(sequence)
+            first += length - 1 if self.how == "last" else 0
             for at, count in blocks(self.width, BLOCK):
                 column = x + (first * stride(self.width) + at)
                 result = Variable(column.load(0, BLOCK, count))
-                if self.how != "first":
+                if self.how in ("mean", "max"):
                     combine = add if self.how == "mean" else maximum
                     for row in loop(1, length):
                         result.value = combine(

@@ -32,26 +32,34 @@ class AttentionGradient(Attention):
         return 2 * self._block_words
 
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
-        tables = arguments.addresses(I32, I32, I32, I32, *[F32] * 8)
-        q, k, v, scratch, d_out, dq, dk, dv = tables[4:]
+        tables = arguments.addresses(I32, I32, I32, I32, *[F32] * 10)
+        biases, q, k, v, scratch, d_out, dq, dk, dv, d_biases = tables[4:]
         ones, transposed, p = self._areas(scratch, part)
         ds = p + self._block_words
         for place in self._places(tables[:4], part, parts):
-            keys = place.keys
             forward = in_place(place.head(q, k, v))
             backward = in_place(place.head(d_out, v, k))
             for done, count, lanes in query_blocks(place.queries):
+                keys = self._keys_seen(place, done + count)
                 score(forward, done, transposed, keys, p, lanes)
+                self._adjust(forward, p, biases, place, done, keys, lanes)
                 inverse = 1.0 / self._softmax(forward, p, keys, lanes, Dropping())
                 score(backward, done, transposed, keys, ds, lanes)
                 self._through_softmax(p, ds, inverse, keys, lanes, self._dropping(place, done, lanes))
+                if self.biased:
+                    self._add_by_distance(ds, d_biases + (place.biases + done), keys, count, lanes)
 
                 ones[0], rows = constant(1.0, F32, lanes), place.corner + done * self._stride
                 self._mix(backward, ds, ones, keys, dq + rows, count, lanes)
+                written = done if self.causal else select(done > 0, keys, 0)  # the keys that have a gradient
                 for weights, source, out in ((ds, q, dk), (p, d_out, dv)):
-                    self._scatter(
-                        weights, source + rows, out + place.key_corner, keys, count, lanes, done > 0
-                    )
+                    self._scatter(weights, source + rows, out + place.key_corner, keys, count, lanes, written)
+
+    def _add_by_distance(self, ds: Pointer, sums: Pointer, keys: Value, count: Value, lanes: int) -> None:
+        real = constant(list(range(lanes)), I32) < count.to(I32)
+        for key in loop(0, keys):
+            gradient = select(real, ds.load(key * lanes, lanes), 0.0) * (1 / self.scale)
+            sums[0 - key] = sums.load(0 - key, lanes) + gradient
 
     def _through_softmax(
         self, p: Pointer, ds: Pointer, inverse: Value, keys: Value, lanes: int, dropping: Dropping
@@ -75,7 +83,7 @@ class AttentionGradient(Attention):
         keys: Value,
         count: Value,
         lanes: int,
-        adding: Value,
+        written: Value,
     ) -> None:
         """To each key, the weighted sum of a block of queries' rows."""
         for channel, width in blocks(self.head_width, target().tile[1] * LANES):
@@ -98,5 +106,7 @@ class AttentionGradient(Attention):
                         for i, total in enumerate(sums[r]):
                             size = min(LANES, width - i * LANES)
                             row.store(
-                                i * LANES, total + select(adding, row.load(i * LANES, LANES, size), 0.0), size
+                                i * LANES,
+                                total + select(key + r < written, row.load(i * LANES, LANES, size), 0.0),
+                                size,
                             )

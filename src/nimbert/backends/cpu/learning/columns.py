@@ -30,6 +30,11 @@ _ROWS_AHEAD = 24
 _GOLDEN = 0x61C88647  # its multiples, wrapped, spread most evenly
 
 
+def dither(place: Value) -> Value:
+    """Just under a half either way, and nothing on average."""
+    return (place.to(I32) * _GOLDEN).to(F32) * (0.99 / 2**32)
+
+
 def steps_over(rows: Index) -> Index:
     group = int8_product(target()).group
     return (rows + (group - 1)) // group
@@ -80,10 +85,7 @@ class _Strip:
 
     def dithered(self, step: Value, vector: int) -> Value:
         """Right on average, however small. Rows past the last meet the other side's zeros."""
-        values = [
-            multiply_add(x, self._gains[vector], (row.to(I32) * _GOLDEN).to(F32) * (0.99 / 2**32))
-            for row, x in self._step(step, vector)
-        ]
+        values = [multiply_add(x, self._gains[vector], dither(row)) for row, x in self._step(step, vector)]
         return interleave(values, 1.0, int8_product(target()).zero_point)
 
     def _step(self, step: Value, vector: int) -> list[tuple[Value, Value]]:

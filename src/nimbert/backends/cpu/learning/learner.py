@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nimbert.backends import dropout
 from nimbert.backends.cpu import isa
-from nimbert.backends.cpu.graph import record
+from nimbert.backends.cpu.graph import record, span_of
+from nimbert.backends.cpu.kernels.attention import distances_covered
 from nimbert.backends.cpu.learning.adamw import Update
 from nimbert.backends.cpu.learning.columns import SPARE_TOKENS
 from nimbert.backends.cpu.learning.parameters import Parameters
@@ -18,13 +19,19 @@ from nimbert.backends.cpu.packing import Conditioning
 from nimbert.backends.cpu.schedule import Buffer
 from nimbert.backends.cpu.workspace import Workspace
 from nimbert.backends.ops import Floats, Forward, Weights
-from nimbert.text.batch import Batch
+from nimbert.text.batch import Batch, Indexes
+
+
+class Lookup(NamedTuple):
+    table: str
+    ids: Indexes
+    gradient: Floats  # a row for each id
 
 
 class Learner:
     """It holds the activations of one batch, of up to `capacity` rows, and is for one thread to call.
 
-    It copies the `initial` weights that it trains. The embedding tables it reads in place.
+    It copies the `initial` weights that it trains. Tables that are not tied it reads in place.
     """
 
     def __init__(self, forward: Forward, initial: Weights, longest: int, capacity: int, threads: int) -> None:
@@ -34,15 +41,10 @@ class Learner:
         self._parameters = Parameters(self._graph, initial, instructions, threads)
         self._passes = Passes(self._graph, initial, self._parameters, instructions)
         self._space = Workspace(self._passes, instructions, capacity + SPARE_TOKENS)
-        self._heights = {"rows": 0, "sequences": 0}
+        self._tables, self._heights = initial, dict[str, int]()
+        self._covered = distances_covered(longest)
         self._measured = True
         self.batch: Batch | None = None  # whose activations are held
-
-    @property
-    def lookups(self) -> dict[str, str]:
-        """The embedding tables, and the batch's array that indexes each."""
-        start = self._passes.embedded
-        return {table: ids.name for table, ids in zip(start.options["tables"], start.sources, strict=True)}
 
     @property
     def weights(self) -> dict[str, Floats]:
@@ -72,34 +74,56 @@ class Learner:
 
     def forward(self, batch: Batch) -> Floats:
         if not (
-            0 < batch.rows <= self._capacity
-            and 0 < batch.lengths.min() <= batch.lengths.max() <= self._graph.longest
+            0 < batch.sizes.sum() <= self._capacity
+            and 0 < batch.lengths.min() <= batch.sizes.max() <= self._graph.longest
         ):
             raise ValueError("the batch does not fit the workspace")
         passes, keys = self._passes, batch.arrays.get(dropout.ROW_KEYS)
         self._space.load(batch, 0, len(batch))
-        self.batch, self._heights = batch, {"rows": batch.rows, "sequences": len(batch)}
+        self.batch, self._heights = (
+            batch,
+            {rows: span_of(rows, batch, 0, len(batch)).stop for rows in passes.bounds},
+        )
         for node, table in passes.masks.items():
             rate = 0.0 if keys is None else node.options["dropout"]
             table[0], table.view(np.float32)[1] = dropout.threshold(rate), 1 / (1 - rate)
         if keys is not None:
             self._view(passes.row_keys["rows"], "rows", 1)[:, 0] = keys
             self._view(passes.row_keys["sequences"], "sequences", 1)[:, 0] = keys[batch.bounds[:-1]]
-        for site, steps in passes.forward.items():
+            if batch.source:
+                self._view(passes.row_keys["source"], "source", 1)[:, 0] = batch.source.arrays[
+                    dropout.ROW_KEYS
+                ]
+        for bias, by_distance in passes.distances.items():
+            by_distance[:] = self._tables[f"{bias.table}.weight"][bias.rows(self._covered)].T
+        for site, steps in passes.forward:
             if site:
                 self._parameters.settle(site)
             self._space.run(steps, self._threads)
         return self._view(passes.places[passes.result], passes.result.rows, passes.result.width).copy()
 
-    def backward(self, gradient: Floats) -> Floats:
-        """Add to the weights' gradients, and return that of the summed embeddings."""
-        passes = self._passes
+    def backward(self, gradient: Floats) -> list[Lookup]:
+        """Add to the weights' gradients, and return those of what was looked up in the caller's tables."""
+        passes, self.batch = self._passes, None  # the pass overwrites activations
+        for sums in passes.distance_gradients.values():
+            sums[:] = 0
         if not passes.earlier_passes[0]:
             self._parameters.vectors.gradient[:] = 0
         self._view(passes.result_gradient, passes.result.rows, passes.result.width)[:] = gradient
         self._space.run(passes.backward, self._threads)
         passes.earlier_passes += 1
-        return self._view(passes.embedded_gradient, "rows", passes.embedded.width).copy()
+        found = [
+            Lookup(bias.table, bias.rows(self._covered), sums.T.copy())
+            for bias, sums in passes.distance_gradients.items()
+        ]
+        for node, buffer in passes.embedded.items():
+            rows = self._view(buffer, node.rows, node.width).copy()
+            for table, ids in zip(node.options["tables"], node.sources, strict=True):
+                if table not in self._parameters.tied:
+                    scale = node.options["scale"] if ids is node.sources[0] else 1
+                    looked_up = self._view(passes.places[ids], node.rows, 1)[:, 0].astype(np.int64)
+                    found.append(Lookup(table, looked_up, rows if scale == 1 else rows * scale))
+        return found
 
     def all_gradients(self) -> tuple[Floats, NDArray[np.int16]]:
         """Flat arrays for the caller to change: the vectors', and the bits of the matrices' in bfloat16."""
@@ -116,7 +140,7 @@ class Learner:
             squares = [*self._passes.squares, np.square(self._parameters.vectors.gradient)]
         else:
             squares = [np.einsum("...i,...i", rows, rows).ravel() for _, rows in self.gradients()]
-        return math.sqrt(np.concatenate(squares).sum(dtype=np.float64))
+        return math.sqrt(abs(np.concatenate(squares).sum(dtype=np.float64)))
 
     def update(self, update: Update) -> None:
         """Helpers go on with it in the background. Views of the weights must be fetched anew."""

@@ -51,9 +51,11 @@ class Parameters:
     def __init__(self, graph: Graph, initial: Weights, isa: InstructionSet, thread_count: int) -> None:
         self._isa, self._threads = isa, thread_count
         layers = [node.name for node in graph.nodes if node.operation in ("linear", "layer_norm")]
-        shapes = {
-            name: initial[name].shape for layer in layers for name in (f"{layer}.weight", f"{layer}.bias")
-        }
+        names = (f"{layer}.{kind}" for layer in layers for kind in ("weight", "bias"))
+        shapes = {name: initial[name].shape for name in names if name in initial}
+        tables = {table for node in graph.nodes for table in node.options.get("tables", ())}
+        self.tied = tables.intersection(layers)
+        self._no_biases: dict[int, Parameter] = {}
         self._pending: dict[str, threads.SharedWork] = {}
         self.named: dict[str, Parameter] = {}
         self.vectors = self._allocate(
@@ -76,7 +78,7 @@ class Parameters:
             sizes[layer, "backward"] = int8_panel_bytes(depth, width, isa)
         block = aligned_zeros(sum(sizes.values()), np.uint8)  # one, so that it can have huge pages
         self.panels = dict(zip(sizes, np.split(block, list(accumulate(sizes.values()))), strict=False))
-        self.row_scales = {layer: np.zeros(shapes[f"{layer}.bias"], np.float32) for layer, _ in sizes}
+        self.row_scales = {layer: np.zeros(shapes[f"{layer}.weight"][0], np.float32) for layer, _ in sizes}
         self.pack()
         self.settle()
 
@@ -90,6 +92,16 @@ class Parameters:
         for name, height, *arrays in zip(shapes, heights, *parts, strict=False):
             self.named[name] = Parameter(shapes[name], *(array.reshape(height, -1) for array in arrays))
         return Parameter((sum(sizes),), *memory)
+
+    def bias(self, layer: str) -> Parameter:
+        """For a layer without one, zeros that never change."""
+        if f"{layer}.bias" in self.named:
+            return self.named[f"{layer}.bias"]
+        width = self.named[f"{layer}.weight"].shape[0]
+        if width not in self._no_biases:
+            weight, gradient = np.zeros((2, 1, stride(width)), np.float32)
+            self._no_biases[width] = Parameter((width,), weight, gradient, np.zeros(0, np.int32))
+        return self._no_biases[width]
 
     def pack(self) -> None:
         """Start to bring the int8 forms up to date with the weights and the conditioning."""
@@ -124,10 +136,10 @@ class Parameters:
             work.offer(self._threads)
 
     def _refresh(self, site: Site, layer: str, update: Update | None) -> None:
-        matrix, bias = self.named[f"{layer}.weight"], self.named[f"{layer}.bias"]
+        matrix, bias = self.named[f"{layer}.weight"], self.bias(layer)
         (width, depth), panels = matrix.shape, self.panels[layer, "forward"]
         arguments = packing_arguments(matrix.weight, bias.plain(bias.weight), site.conditioning, panels)
         arguments += [self.panels[layer, "backward"], self.row_scales[layer]]
         if update:
-            arguments += [update.constants(decayed=True), matrix.gradient, matrix.moments]
+            arguments += [update.constants(decayed=layer not in self.tied), matrix.gradient, matrix.moments]
         jit.run(Repack(width, depth, updating=update is not None), self._isa, *arguments)

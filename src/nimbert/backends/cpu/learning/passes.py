@@ -1,6 +1,6 @@
 """From a recorded graph to the kernel calls of its forward pass, and then, in reverse, its backward pass."""
 
-from itertools import pairwise
+from itertools import pairwise, permutations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,32 +12,35 @@ from nimbert.backends.cpu.kernels.attention import Attention
 from nimbert.backends.cpu.kernels.layout import BLOCK, stride
 from nimbert.backends.cpu.kernels.masks import MASK_HEADER, Dropout
 from nimbert.backends.cpu.kernels.quantize import Quantize, quantized_stride
-from nimbert.backends.cpu.kernels.rows import LayerNorm
+from nimbert.backends.cpu.kernels.rows import LayerNorm, Multiply
 from nimbert.backends.cpu.kernels.tile import int8_product
 from nimbert.backends.cpu.learning.attention import AttentionGradient
 from nimbert.backends.cpu.learning.columns import ColumnsToPanels, ColumnsToRows
-from nimbert.backends.cpu.learning.parameters import Parameters
+from nimbert.backends.cpu.learning.parameters import Parameter, Parameters
 from nimbert.backends.cpu.learning.products import Forward, InputGradient, Unwind, WeightGradient
 from nimbert.backends.cpu.learning.rows import NormInputGradient, NormWeightGradient, PoolGradient
+from nimbert.backends.cpu.learning.vocabulary import SurpriseGradient, TiedGradient
 from nimbert.backends.cpu.schedule import Argument, Buffer, Schedule
-from nimbert.backends.ops import Floats, Weights
+from nimbert.backends.ops import Distances, Floats, Weights
 from nimbert.memory import aligned_zeros, round_up
 
 
 class Passes(Schedule):
-    """The backward pass ends at the summed embeddings: the `tables` are the caller's to update."""
+    """The backward pass ends at the summed embeddings. Of the `tables`, only a tied one is updated here."""
 
     def __init__(self, graph: Graph, tables: Weights, parameters: Parameters, isa: InstructionSet) -> None:
         self.result = graph.outputs[RESULT]
-        reread = [
-            x for node in graph.nodes if node.operation in ("layer_norm", "attention") for x in node.sources
-        ]
+        rereading = ("layer_norm", "attention", "multiply", "surprise", "embed")
+        reread = [x for node in graph.nodes if node.operation in rereading for x in node.sources]
         super().__init__(graph, tables, kept=[self.result, *reread])
         self._parameters, self._product = parameters, int8_product(isa)
         self._sites = {linear: name for name, linears in graph.sites.items() for linear in linears}
         self._quantized: dict[Node, tuple[Buffer, Buffer]] = {}
         self._input_panels: dict[Node, Buffer] = {}
-        self._site_starts: dict[str, int] = {}
+        self._site_starts: list[tuple[int, str | None]] = [(0, None)]
+        self._logits = {node.sources[0] for node in graph.nodes if node.operation == "surprise"}
+        self.embedded: dict[Node, Buffer] = {}  # their gradients
+        self.distance_gradients: dict[Distances, Floats] = {}
         self._slopes: dict[Node, Buffer] = {}
         self._gradients: dict[Node, Buffer] = {}
         self.masks: dict[Node, NDArray[np.int32]] = {}
@@ -47,24 +50,19 @@ class Passes(Schedule):
 
         self._lower()
         # In stretches, each of which needs the layers of one more site.
-        cuts = [*self._site_starts.values(), len(self.steps)]
-        self.forward = {
-            site: range(*ends)
-            for site, ends in zip([None, *self._site_starts], pairwise([0, *cuts]), strict=True)
-        }
+        cuts = [*self._site_starts, (end := len(self.steps), None)]
+        self.forward = [(site, range(start, stop)) for (start, site), (stop, _) in pairwise(cuts)]
 
         self.result_gradient = self._new_gradient(self.result)
-        self.embedded, *others = self._operations
-        for node in reversed(others):
+        for node in reversed(self._operations):
             getattr(self, f"_{node.operation}_gradient")(node, self._gradients.pop(node))
-        self.embedded_gradient = self._gradients[self.embedded]
-        self.backward = range(cuts[-1], len(self.steps))
+        self.backward = range(end, len(self.steps))
 
     def _linear(self, node: Node) -> None:
         x, residual = node.sources[0], node.sources[1] if len(node.sources) > 1 else None
         site, activation = self._parameters.sites[self._sites[node]], node.options["activation"]
         if x not in self._quantized:
-            self._site_starts[self._sites[node]] = len(self.steps)
+            self._site_starts.append((len(self.steps), self._sites[node]))
             kernel, self._quantized[x] = Quantize(x.width), self._quantized_rows(x.width)
             scratch, gain = self._scratch_of(kernel.scratch), site.conditioning.gain
             self._call(kernel, x, self.places[x], gain, site.shift, scratch, *self._quantized[x])
@@ -88,9 +86,9 @@ class Passes(Schedule):
 
     def _linear_gradient(self, node: Node, dy: Buffer) -> None:
         x, residual = node.sources[0], node.sources[1] if len(node.sources) > 1 else None
-        matrix, bias = (self._parameters.named[f"{node.name}.{kind}"] for kind in ("weight", "bias"))
+        matrix, bias = self._weight_and_bias(node)
         rows, slopes = self._quantized_rows(node.width), self._slopes.get(node)
-        unwind = Unwind(node.width, slopes is not None, bool(node.options["dropout"]))
+        unwind = Unwind(node.width, slopes is not None, bool(node.options["dropout"]), node in self._logits)
         # The residual's gradient is dY, so a dZ that differs must go elsewhere.
         dz = self._take(np.float32, stride(node.width)) if residual and (slopes or unwind.dropout) else dy
         weight_scales, scratch = self._parameters.row_scales[node.name], self._scratch_of(unwind.scratch)
@@ -117,14 +115,25 @@ class Passes(Schedule):
 
     def _layer_norm(self, node: Node) -> None:
         (x,) = node.sources
-        gain, bias = (self._parameters.named[f"{node.name}.{kind}"].weight for kind in ("weight", "bias"))
-        self._call(LayerNorm(x.width, node.options["eps"]), x, self.places[x], gain, bias, self._place(node))
+        gain, bias = (parameter.weight for parameter in self._weight_and_bias(node))
+        self._call(LayerNorm(x.width, **node.options), x, self.places[x], gain, bias, self._place(node))
 
     def _layer_norm_gradient(self, node: Node, dy: Buffer) -> None:
         (x,) = node.sources
-        gain, bias = (self._parameters.named[f"{node.name}.{kind}"] for kind in ("weight", "bias"))
-        statistics, kernel = self._take(np.float32, 2), NormInputGradient(x.width, node.options["eps"])
-        self._call(kernel, x, self.places[x], gain.weight, dy, statistics, self._new_gradient(x))
+        gain, bias = self._weight_and_bias(node)
+        statistics, kernel = (
+            self._take(np.float32, 2),
+            NormInputGradient(x.width, **node.options, adding=x in self._gradients),
+        )
+        self._call(
+            kernel,
+            x,
+            self.places[x],
+            gain.weight,
+            dy,
+            statistics,
+            self._gradients.get(x) or self._new_gradient(x),
+        )
         self._call(
             NormWeightGradient(x.width), x, self.places[x], dy, statistics, gain.gradient, bias.gradient
         )
@@ -143,17 +152,19 @@ class Passes(Schedule):
         self._attend(Attention, node, self._place(node))
 
     def _attention_gradient(self, node: Node, dy: Buffer) -> None:
-        self._attend(AttentionGradient, node, dy, *map(self._new_gradient, node.sources))
+        if (bias := node.options["bias"]) and bias not in self.distance_gradients:
+            self.distance_gradients[bias] = np.zeros_like(self.distances[bias])
+        gradients = map(self._new_gradient, node.sources)
+        self._attend(AttentionGradient, node, dy, *gradients, self.distance_gradients.get(bias))
         self._release(dy)
 
-    def _attend(self, kind: type[Attention], node: Node, *buffers: Buffer) -> None:
-        heads, longest, options = node.options["heads"], self._graph.longest, node.options
-        kernel = kind(
-            heads, node.width // heads, options["scale"], longest, False, False, bool(options["dropout"])
-        )
+    def _attend(self, kind: type[Attention], node: Node, *buffers: Argument) -> None:
+        kernel = kind.of(node.width, node.options, self._graph.longest, training=True)
         key_bounds, operands = self.bounds[node.sources[1].rows], (self.places[x] for x in node.sources)
-        mask, scratch = self._mask(node, longest * heads), self._scratch_of(kernel.scratch)
-        self._call(kernel, node, key_bounds, *mask, *operands, scratch, *buffers)
+        mask, scratch = self._mask(node, kernel.longest * kernel.heads), self._scratch_of(kernel.scratch)
+        self._call(
+            kernel, node, key_bounds, *mask, self._biases(node.options["bias"]), *operands, scratch, *buffers
+        )
 
     def _pool_gradient(self, node: Node, dy: Buffer) -> None:
         (x,) = node.sources
@@ -162,8 +173,37 @@ class Passes(Schedule):
         self._call(kernel, x, dy, self._gradients.get(x) or self._new_gradient(x))
         self._release(dy)
 
+    def _multiply_gradient(self, node: Node, dy: Buffer) -> None:
+        for x, other in permutations(node.sources):
+            self._call(Multiply(node.width), node, dy, self.places[other], self._new_gradient(x))
+        self._release(dy)
+
+    def _surprise_gradient(self, node: Node, dy: Buffer) -> None:
+        logits, ids = node.sources
+        self._gradients[logits] = self.places[logits]
+        self._call(
+            SurpriseGradient(logits.width), node, self.places[logits], self.places[ids], self.places[node], dy
+        )
+
+    def _table(self, name: str) -> Floats:
+        if name not in self._parameters.tied:
+            return super()._table(name)
+        self._site_starts.append((len(self.steps), name))
+        return self._parameters.named[f"{name}.weight"].weight
+
+    def _embed_gradient(self, node: Node, dy: Buffer) -> None:
+        self.embedded[node] = dy
+        if (name := node.options["tables"][0]) in self._parameters.tied:
+            table = self._parameters.named[f"{name}.weight"]
+            kernel = TiedGradient(node.width, table.shape[0], node.options["scale"])
+            self.squares.append(np.zeros(kernel.sums, np.float32))
+            self._call(kernel, node, self.places[node.sources[0]], dy, table.gradient, self.squares[-1])
+
+    def _weight_and_bias(self, node: Node) -> tuple[Parameter, Parameter]:
+        return self._parameters.named[f"{node.name}.weight"], self._parameters.bias(node.name)
+
     def _new_gradient(self, node: Node) -> Buffer:
-        assert node not in self._gradients, "only linear layers and pooling can add to a gradient"
+        assert node not in self._gradients, "only linear layers, norms and pooling can add to a gradient"
         self._gradients[node] = self._take(np.float32, stride(node.width))
         return self._gradients[node]
 

@@ -25,7 +25,7 @@ from nimbert.backends.cpu.kernels.masks import Mask
 from nimbert.backends.cpu.kernels.maths import ROUNDER, activate, multiply_add, reduce, slope
 from nimbert.backends.cpu.kernels.quantize import quantized_stride, round_row
 from nimbert.backends.cpu.kernels.tile import int8_product
-from nimbert.backends.cpu.learning.columns import steps_over, transposed_stride
+from nimbert.backends.cpu.learning.columns import dither, steps_over, transposed_stride
 from nimbert.backends.cpu.learning.halves import narrow, widen
 from nimbert.backends.ops import Activation
 
@@ -65,6 +65,7 @@ class Unwind:
     width: int
     activation: bool
     dropout: bool
+    dithered: bool  # over a vocabulary, most of the gradient lies in values that would round to zero
 
     @property
     def scratch(self) -> int:
@@ -89,9 +90,14 @@ class Unwind:
                     dz[place] = block
                 return block * weight_scales.load(at, BLOCK, count)
 
+            def noise(at: Value, row: Value = row) -> Value:
+                return dither(constant(list(range(BLOCK)), I32) + (at + row * self.width).to(I32))
+
             floats = scratch + part * self.scratch
             rounded = integers + row * quantized_stride(self.width, product)
-            scales[row] = round_row(self.width, unwound, floats, rounded, product.zero_point)
+            scales[row] = round_row(
+                self.width, unwound, floats, rounded, product.zero_point, noise if self.dithered else None
+            )
 
 
 @dataclass(frozen=True)

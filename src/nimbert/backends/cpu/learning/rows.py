@@ -16,6 +16,9 @@ class NormInputGradient:
 
     width: int
     eps: float
+    centred: bool
+    scale: float
+    adding: bool
 
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
         bounds, x, gains, dy, statistics, dx = arguments.addresses(I32, *[F32] * 5)
@@ -25,16 +28,17 @@ class NormInputGradient:
 
     def _row(self, x: Pointer, gains: Pointer, dy: Pointer, dx: Pointer) -> tuple[Value, Value]:
         width = self.width
-        mean, inverse = standardizers(x, width, self.eps)
+        mean, inverse = standardizers(x, width, self.eps, self.centred)
         # The parts of the gradient that would only shift or stretch the row have no effect.
-        shift = row_sum(width, Value.__mul__, dy, gains) * (1 / width)
+        shift = row_sum(width, Value.__mul__, dy, gains) * (1 / width) if self.centred else 0.0
         stretch = row_sum(width, lambda d, g, v: d * g * (v - mean), dy, gains, x) * (
             inverse * inverse / width
         )
         for at, count in blocks(width, BLOCK):
             d, g, v = (pointer.load(at, BLOCK, count) for pointer in (dy, gains, x))
-            dx.store(at, (d * g - multiply_add(v - mean, stretch, shift)) * inverse, count)
-        return mean, inverse
+            block = (d * g - multiply_add(v - mean, stretch, shift)) * (inverse * self.scale)
+            dx.store(at, block + dx.load(at, BLOCK, count) if self.adding else block, count)
+        return mean, inverse * self.scale
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ class NormWeightGradient:
 
 @dataclass(frozen=True)
 class PoolGradient:
-    """For the first row or the mean."""
+    """For the first row, the last or the mean."""
 
     width: int
     how: Reduction
@@ -65,12 +69,12 @@ class PoolGradient:
 
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
         table, dy, dx = arguments.addresses(I32, F32, F32)
-        bounds, only_first = Bounds(table), self.how == "first"
+        bounds, only_one = Bounds(table), self.how != "mean"
         for sequence in share(bounds.sequences, part, parts):
             first, length = bounds.span(sequence)
-            for row in loop(0, 1 if only_first and self.adding else length):
-                weight = select(row < 1, constant(1.0, F32), 0.0) if only_first else 1.0 / length.to(F32)
-                target = dx + (first + row) * stride(self.width)
+            for row in loop(0, 1 if only_one and self.adding else length):
+                weight = select(row < 1, constant(1.0, F32), 0.0) if only_one else 1.0 / length.to(F32)
+                target = dx + (first + (length - 1 - row if self.how == "last" else row)) * stride(self.width)
                 for at, count in blocks(self.width, BLOCK):
                     block = dy.load(sequence * stride(self.width) + at, BLOCK, count) * weight
                     target.store(at, block + target.load(at, BLOCK, count) if self.adding else block, count)

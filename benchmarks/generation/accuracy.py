@@ -1,0 +1,110 @@
+"""Train models that write, and score them: `python -m benchmarks.generation.accuracy FOLDER [--cases ...]`.
+
+Models are kept in FOLDER. One that is there already is only scored, and a stopped run resumes.
+"""
+
+import argparse
+import random
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import nimbert
+from benchmarks.workloads import DATA, MINILM
+from nimbert.metrics.scores import summary
+
+T5, GPT2 = "google-t5/t5-small", "openai-community/gpt2"
+MULTI30K_FLOOR = 30
+Scored = Iterator[tuple[str, nimbert.Scores]]
+
+
+def _multi30k(split: str) -> tuple[Path, Path]:
+    return DATA / f"multi30k/{split}.en.gz", DATA / f"multi30k/{split}.de.gz"
+
+
+def _trained(folder: Path, train: object, **options: object) -> Path:
+    if not folder.exists():
+        started = time.perf_counter()
+        nimbert.finetune(train, folder, **options)
+        print(f"{folder.name} took {(time.perf_counter() - started) / 60:.1f} minutes")
+    return folder
+
+
+def _translator(folder: Path, **options: object) -> Path:
+    (train, targets), (dev, dev_targets) = _multi30k("train"), _multi30k("val")
+    return _trained(folder, train, targets=targets, dev=dev, dev_targets=dev_targets, **options)
+
+
+def _on_multi30k(model: Path | str, **options: object) -> nimbert.Scores:
+    sources, targets = _multi30k("test_2016_flickr")
+    return nimbert.evaluate(model, sources, targets=targets, **options)
+
+
+def multi30k(folder: Path) -> Scored:
+    model = _translator(folder / "multi30k", model="scratch")
+    yield f"from scratch (floor: BLEU {MULTI30K_FLOOR})", _on_multi30k(model)
+    yield "the same, run in fp32", _on_multi30k(model, precision="fp32")
+
+
+def tatoeba(folder: Path) -> Scored:
+    """A thousand English sentences are held out, with all their translations as references."""
+    translations = {}
+    for line in (DATA / "tatoeba_en_zh/cmn.txt").read_text(encoding="utf-8").splitlines():
+        english, chinese, _ = line.split("\t")
+        translations.setdefault(english, []).append(chinese)
+    rows = [{"source": source, "target": targets} for source, targets in translations.items()]
+    random.Random(0).shuffle(rows)
+    yield (
+        "from scratch",
+        nimbert.evaluate(_trained(folder / "tatoeba", rows[1000:], model="scratch"), rows[:1000]),
+    )
+
+
+def scitldr(folder: Path) -> Scored:
+    train, dev, test = (DATA / f"scitldr/{split}.jsonl" for split in ("train", "dev", "test"))
+    model = _trained(folder / "scitldr", train, dev=dev, model=T5)
+    yield "T5-small, before", nimbert.evaluate(T5, test, prefix="summarize: ", beams=4)
+    yield "T5-small, after", nimbert.evaluate(model, test)
+
+
+def minilm(folder: Path) -> Scored:
+    """One epoch each. The untrained twin has MiniLM's shape and tokenizer."""
+    import transformers
+
+    if not (blank := folder / "blank").exists():
+        transformers.set_seed(0)
+        transformers.AutoModel.from_config(transformers.AutoConfig.from_pretrained(MINILM)).save_pretrained(
+            blank
+        )
+        shutil.copy(transformers.utils.cached_file(MINILM, "tokenizer.json"), blank)
+    for name, start in (("minilm", MINILM), ("minilm-blank", blank)):
+        yield name, _on_multi30k(_translator(folder / name, model=start, epochs=1))
+
+
+def rounding(_: Path) -> Scored:
+    """Published models under `auto` and in fp32."""
+    lines = (DATA / "wikitext2/test.txt").read_text(encoding="utf-8").splitlines()
+    paragraphs = [line for line in lines if len(line) > 200][:100]
+    for precision in ("auto", "fp32"):
+        yield f"GPT-2, {precision}", nimbert.evaluate(GPT2, paragraphs, precision=precision)
+        prefix = "translate English to German: "
+        yield f"T5-small, {precision}", _on_multi30k(T5, prefix=prefix, beams=4, precision=precision)
+
+
+CASES = {case.__name__: case for case in (multi30k, tatoeba, scitldr, minilm, rounding)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    chosen = parser.parse_args()
+    chosen.folder.mkdir(parents=True, exist_ok=True)
+    for name in chosen.cases:
+        for variant, scores in CASES[name](chosen.folder):
+            print(f"| {name} | {variant} | {summary(scores.headline())} | {scores.headline()}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

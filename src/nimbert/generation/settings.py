@@ -1,0 +1,138 @@
+"""How tokens are chosen: as the caller asks or, where they do not say, as the checkpoint does."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Literal
+
+from nimbert.checkpoints.checkpoint import GENERATION_FILE, Checkpoint
+from nimbert.errors import NimbertError, whole_number
+
+log = logging.getLogger("nimbert")
+MOST_BEAMS = 32
+USUAL_TOKENS = 64  # where nobody sets a limit
+_UNSUPPORTED = {
+    **dict.fromkeys(("typical_p", "num_beam_groups", "encoder_repetition_penalty", "guidance_scale"), 1),
+    **dict.fromkeys(("min_p", "top_h", "epsilon_cutoff", "eta_cutoff", "penalty_alpha", "sequence_bias"), 0),
+    **dict.fromkeys(
+        ("encoder_no_repeat_ngram_size", "exponential_decay_length_penalty", "force_words_ids"), 0
+    ),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoding:
+    """What the caller asks for. None leaves it to the checkpoint."""
+
+    max_new_tokens: int | None = None
+    min_new_tokens: int | None = None
+    beams: int | None = None
+    length_penalty: float | None = None
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    repetition_penalty: float | None = None
+    no_repeat_ngram: int | None = None
+    stop: str | Sequence[str] | None = None
+    seed: int = 0
+    prefix: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    max_new_tokens: int | None
+    min_new_tokens: int | None
+    max_length: int | None  # these two count the prompt, and yield to the two above
+    min_length: int
+    beams: int
+    length_penalty: float
+    early_stopping: bool | Literal["never"]
+    temperature: float  # 0 for the likeliest token
+    top_k: int
+    top_p: float
+    repetition_penalty: float
+    no_repeat_ngram: int
+    stops: tuple[str, ...]
+    seed: int
+    ends: tuple[int, ...]
+    forced_first: tuple[int, ...]
+    forced_last: tuple[int, ...]
+    banned: tuple[tuple[int, ...], ...]  # runs of tokens
+    banned_first: tuple[int, ...]
+    renormalize: bool
+
+    @classmethod
+    def of(cls, asked: Decoding, checkpoint: Checkpoint) -> "Settings":
+        own = {key: value for key, value in checkpoint.generation.items() if value is not None}
+        if ignored := [key for key, neutral in _UNSUPPORTED.items() if (own.get(key) or neutral) != neutral]:
+            log.warning("%s asks for %s, which nimbert does not apply", GENERATION_FILE, ", ".join(ignored))
+        given = {name: option for name, option in vars(asked).items() if option is not None}
+
+        def value(name: str, default: Any, theirs: str | None = None) -> Any:
+            return given.get(name, own.get(theirs or name, default))
+
+        def count(name: str, least: int) -> int | None:
+            return None if value(name, None) is None else whole_number(name, value(name, None), least)
+
+        asks_to_sample = not given.keys().isdisjoint(("temperature", "top_k", "top_p"))
+        samples = asks_to_sample or (own.get("do_sample") and given.get("beams", 1) == 1)
+        temperature = _number("temperature", value("temperature", 1.0), 0, 100) if samples else 0.0
+        beams = whole_number("beams", given.get("beams", 1) if samples else value("beams", 1, "num_beams"))
+        if beams > MOST_BEAMS:
+            raise NimbertError(f"beams can be at most {MOST_BEAMS}")
+        if beams > 1 and temperature:
+            raise NimbertError(
+                "beams look for the likeliest text, and temperature, top_k and top_p draw one: choose"
+            )
+        stop = value("stop", (), "stop_strings")
+        stops = (stop,) if isinstance(stop, str) else tuple(stop)
+        if not all(isinstance(one, str) and one for one in stops):
+            raise NimbertError("each stop must be a string that is not empty")
+        if (
+            (count("min_new_tokens", 0) or 0) > (count("max_new_tokens", 1) or math.inf)
+            and "min_new_tokens" in given
+            and "max_new_tokens" in given
+        ):
+            raise NimbertError("min_new_tokens is more than max_new_tokens")
+        ends = checkpoint.token_ids("eos")
+        words = [tuple(run) for run in own.get("bad_words_ids", ()) if not (len(run) == 1 and run[0] in ends)]
+        return cls(
+            max_new_tokens=count("max_new_tokens", 1),
+            min_new_tokens=count("min_new_tokens", 0),
+            max_length=count("max_length", 1),
+            min_length=count("min_length", 0) or 0,
+            beams=beams,
+            length_penalty=_number("length_penalty", value("length_penalty", 1.0), -10, 10),
+            early_stopping=own.get("early_stopping", False),
+            temperature=temperature,
+            top_k=whole_number("top_k", value("top_k", 50), 0),
+            top_p=_number("top_p", value("top_p", 1.0), 0, 1),
+            repetition_penalty=_number("repetition_penalty", value("repetition_penalty", 1.0), 0.01, 100),
+            no_repeat_ngram=whole_number(
+                "no_repeat_ngram", value("no_repeat_ngram", 0, "no_repeat_ngram_size"), 0
+            ),
+            stops=stops,
+            seed=whole_number("seed", asked.seed, 0),
+            ends=ends,
+            forced_first=checkpoint.token_ids("forced_bos"),
+            forced_last=checkpoint.token_ids("forced_eos"),
+            banned=(*words, *((token,) for token in own.get("suppress_tokens", ()))),
+            banned_first=tuple(own.get("begin_suppress_tokens", ())),
+            renormalize=bool(own.get("renormalize_logits")),
+        )
+
+    def lengths(self, prompt: int, source: int) -> tuple[int, int]:
+        """The fewest and the most new tokens, after so many of a prompt and of a source."""
+        fewest = self.min_length - prompt if self.min_new_tokens is None else self.min_new_tokens
+        own = self.max_length - prompt if self.max_length and self.max_length > prompt else None
+        return fewest, self.max_new_tokens or max(
+            own or max(USUAL_TOKENS, 2 * source), self.min_new_tokens or 0
+        )
+
+
+def _number(name: str, value: object, low: float, high: float) -> float:
+    if not isinstance(value, Real) or not low <= float(value) <= high:
+        raise NimbertError(f"{name} must be a number from {low} to {high}, not {value!r}")
+    return float(value)

@@ -1,0 +1,122 @@
+"""The Transformer. BERT is its first stack, and GPT that stack made causal. T5 and BART have both stacks."""
+
+from nimbert.backends.ops import Distances, Ops, Tensor
+from nimbert.models.blocks import Shapes, attention, block_shapes, feed_forward, norm, norm_shapes
+from nimbert.models.config import ModelConfig
+from nimbert.models.positions import distances
+from nimbert.text.batch import SHIFTED, SOURCE
+
+TOKEN_TABLE = "embeddings.tokens.weight"
+DECODER = "decoder."  # how the second stack's weights start
+
+
+def encode(ops: Ops[Tensor], config: ModelConfig, *, first_only: bool = False, side: str = "") -> Tensor:
+    """The last hidden state of every token or, with `first_only`, of each sequence's first."""
+    x = ops.tap(_embed(ops, config, "", side, "tokens"), "embeddings")
+    bias = _bias(config, "", causal=config.causal)
+    for layer in range(config.layers):
+        name, context, last = f"blocks.{layer}", None, layer == config.layers - 1
+        if first_only and last:
+            x, context = ops.pool(x, "first"), x  # from here on, the other tokens are only keys and values
+        x = attention(ops, config, f"{name}.attention", x, context, causal=config.causal, bias=bias)
+        x = feed_forward(ops, config, f"{name}.feed_forward", x)
+        x = ops.tap(_finish(ops, config, "", x) if last else x, name)
+    return x
+
+
+def decode(ops: Ops[Tensor], config: ModelConfig, memory: Tensor, tokens: str = "tokens") -> Tensor:
+    """The second stack's last hidden states. Each token sees those before it, and all of `memory`."""
+    x, bias = _embed(ops, config, DECODER, "", tokens), _bias(config, DECODER, causal=True)
+    for name in (f"{DECODER}blocks.{layer}" for layer in range(config.decoder_layers)):
+        x = attention(ops, config, f"{name}.attention", x, causal=True, bias=bias)
+        x = attention(ops, config, f"{name}.cross_attention", x, memory)
+        x = feed_forward(ops, config, f"{name}.feed_forward", x)
+    return _finish(ops, config, DECODER, x, config.width**-0.5 if config.scaled_outputs else 1.0)
+
+
+def summarize(ops: Ops[Tensor], config: ModelConfig) -> Tensor:
+    """One vector for each sequence, from a token that has seen all of it."""
+    if not config.writes:
+        return encode(ops, config, first_only=True)
+    x = encode(ops, config)
+    return ops.pool(x if config.causal else decode(ops, config, x, SHIFTED), "last")
+
+
+def next_token_logits(ops: Ops[Tensor], config: ModelConfig, *, last_only: bool = False) -> Tensor:
+    """After every token or, with `last_only`, after each sequence."""
+    x = encode(ops, config) if config.causal else decode(ops, config, encode(ops, config, side=SOURCE))
+    return ops.linear(ops.pool(x, "last") if last_only else x, _output_layer(config))
+
+
+def _embed(ops: Ops[Tensor], config: ModelConfig, stack: str, side: str, tokens: str) -> Tensor:
+    lookups = {"embeddings.tokens": ops.input(side + tokens)}
+    lookups |= {f"{stack}embeddings.{table}": ops.input(side + table) for table in _other_tables(config)}
+    x = ops.embed(lookups, config.width**0.5 if config.scaled_embeddings else 1.0)
+    x = norm(ops, config, f"{stack}embeddings.norm", x) if config.embedding_norm else x
+    return ops.dropout(x, f"{stack}embeddings", config.dropout)
+
+
+def _finish(ops: Ops[Tensor], config: ModelConfig, stack: str, x: Tensor, scale: float = 1.0) -> Tensor:
+    if not config.norm_first:
+        return x
+    x = norm(ops, config, f"{stack}norm", x, scale)
+    return x if config.causal else ops.dropout(x, f"{stack}norm", config.dropout)
+
+
+def _bias(config: ModelConfig, stack: str, *, causal: bool) -> Distances | None:
+    relative = config.position_kind == "relative"
+    return distances(config, f"{stack}embeddings.distances", causal=causal) if relative else None
+
+
+def hidden_state_taps(config: ModelConfig) -> list[str]:
+    return ["embeddings", *(f"blocks.{layer}" for layer in range(config.layers))]
+
+
+def attention_taps(config: ModelConfig) -> list[str]:
+    return [f"blocks.{layer}.attention" for layer in range(config.layers)]
+
+
+def body_shapes(config: ModelConfig) -> Shapes:
+    """Of all that lies below a task's head."""
+    width, shapes = config.width, Shapes({TOKEN_TABLE: (config.vocabulary, config.width)})
+    stacks = (
+        ("", config.layers, ("attention",)),
+        (DECODER, config.decoder_layers, ("attention", "cross_attention")),
+    )
+    for stack, layers, attentions in stacks[: 1 + bool(config.decoder_layers)]:
+        shapes |= {
+            f"{stack}embeddings.{name}.weight": (rows, width) for name, rows in _other_tables(config).items()
+        }
+        if config.position_kind == "relative":
+            shapes[f"{stack}embeddings.distances.weight"] = config.buckets, config.heads
+        shapes |= norm_shapes(f"{stack}embeddings.norm", width) if config.embedding_norm else {}
+        for layer in range(layers):
+            shapes |= block_shapes(config, f"{stack}blocks.{layer}", attentions)
+        shapes |= norm_shapes(f"{stack}norm", width) if config.norm_first else {}
+    return {name: shape for name, shape in shapes.items() if config.biases or not name.endswith(".bias")}
+
+
+def output_shapes(config: ModelConfig) -> Shapes:
+    """What `next_token_logits` needs beside the body."""
+    name = _output_layer(config)
+    matrix: Shapes = {} if config.tied else {f"{name}.weight": (config.vocabulary, config.width)}
+    return matrix | ({f"{name}.bias": (config.vocabulary,)} if config.output_bias else {})
+
+
+def is_sinusoidal(config: ModelConfig, weight: str) -> bool:
+    """Such a table is neither trained nor stored."""
+    return config.position_kind == "sinusoidal" and weight.endswith("embeddings.positions.weight")
+
+
+def _output_layer(config: ModelConfig) -> str:
+    return "embeddings.tokens" if config.tied else "head.untied"
+
+
+def _other_tables(config: ModelConfig) -> dict[str, int]:
+    """The embedding tables beside the tokens', each named after the input that indexes it."""
+    rows = {
+        "types": config.token_types,
+        "positions": 0 if config.position_kind == "relative" else config.positions,
+        "tasks": config.task_types,
+    }
+    return {table: count for table, count in rows.items() if count}

@@ -1,0 +1,116 @@
+"""Encoder-decoders that no hub holds: one from nothing, and one made of a BERT's weights."""
+
+import re
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from tokenizers import Regex, Tokenizer, decoders
+
+from nimbert.backends.ops import Floats, Weights
+from nimbert.checkpoints.checkpoint import Checkpoint, read_checkpoint
+from nimbert.checkpoints.family import Family, Json
+from nimbert.checkpoints.generators import BART, MARIAN
+from nimbert.checkpoints.writing import write_tokenizer, write_weights
+from nimbert.models.config import ModelConfig
+from nimbert.models.transformer import DECODER, TOKEN_TABLE, body_shapes, is_sinusoidal
+from nimbert.text.subwords import END, PAD, learn_byte_pairs
+
+SCRATCH = "scratch"  # in place of a model's name
+_SMALL = ModelConfig(
+    vocabulary=8000,
+    width=256,
+    layers=3,
+    decoder_layers=3,
+    heads=4,
+    feed_forward=512,
+    positions=1024,
+    dropout=0.2,
+)
+_CHINESE = r"[\p{Han}\x{3000}-\x{303f}\x{ff00}-\x{ffef}]"
+
+
+def from_scratch(texts: Sequence[str], seed: int) -> Checkpoint:
+    """The original Transformer, at a size that some ten thousand sentences can train."""
+    tokenizer = learn_byte_pairs(texts, _SMALL.vocabulary)
+    end, pad = map(tokenizer.token_to_id, (END, PAD))
+    hub = _hub_config(replace(_SMALL, vocabulary=tokenizer.get_vocab_size())) | {
+        "model_type": "marian",
+        "activation_function": "relu",
+        "scale_embedding": True,
+        **{"eos_token_id": end, "pad_token_id": pad, "decoder_start_token_id": pad},
+    }
+    config, random = MARIAN.config(hub, SCRATCH), np.random.default_rng(seed)
+
+    def fresh(name: str, shape: tuple[int, ...]) -> Floats:
+        if len(shape) == 1:
+            return np.full(shape, name.endswith("weight"), np.float32)
+        deviation = config.width**-0.5 if name == TOKEN_TABLE else sum(shape) ** -0.5
+        return random.normal(0, deviation, shape).astype(np.float32)
+
+    shapes = {name: shape for name, shape in body_shapes(config).items() if not is_sinusoidal(config, name)}
+    weights = {name: fresh(name, shape) for name, shape in shapes.items()}
+    return _opened(SCRATCH, MARIAN, hub, weights, tokenizer, {"eos_token": END, "pad_token": PAD})
+
+
+def from_encoder(base: Checkpoint) -> Checkpoint:
+    """BART's layout, with the encoder's weights in both stacks. Cross-attention starts as self-attention."""
+    config, tokenizer = base.config, copy(base.tokenizer.backend)
+    own = base.weights(body_shapes(config))
+    positions = own["embeddings.positions.weight"][-config.max_tokens :][: base.max_tokens]
+    constant = sum(own[name][0] for name in own if re.match(r"embeddings\.(types|tasks)", name))
+    own["embeddings.positions.weight"] = positions + constant
+    *opening, end = tokenizer.encode("").ids
+    pad = base.hub_config.get("pad_token_id") or 0
+    hub = _hub_config(replace(config, decoder_layers=config.layers, positions=base.max_tokens)) | {
+        "model_type": "bart",
+        "activation_function": config.activation.replace("gelu_tanh", "gelu_new"),
+        **{"eos_token_id": end, "pad_token_id": pad, "decoder_start_token_id": end},
+        **dict.fromkeys(("bos_token_id", "forced_bos_token_id"), opening[0]),
+    }
+    weights = {
+        name: own[name.removeprefix(DECODER).replace("cross_", "")]
+        for name in body_shapes(BART.config(hub, base.name))
+    }
+    if isinstance(tokenizer.decoder, decoders.WordPiece):  # which would space Chinese out
+        spaces = Regex(f"(?<={_CHINESE}) | (?={_CHINESE})")
+        tokenizer.decoder = decoders.Sequence(
+            [tokenizer.decoder, decoders.Fuse(), decoders.Replace(spaces, "")]
+        )
+    marks = {"eos_token": tokenizer.id_to_token(end), "pad_token": tokenizer.id_to_token(pad)}
+    return _opened(base.name, BART, hub, weights, tokenizer, marks)
+
+
+def _hub_config(config: ModelConfig) -> Json:
+    sizes = (
+        "vocabulary",
+        "width",
+        "layers",
+        "decoder_layers",
+        "heads",
+        "feed_forward",
+        "positions",
+        "dropout",
+    )
+    return {BART.keys[name]: getattr(config, name) for name in sizes} | {
+        "decoder_attention_heads": config.heads,
+        "decoder_ffn_dim": config.feed_forward,
+        "is_encoder_decoder": True,
+        "forced_eos_token_id": None,
+    }
+
+
+def _opened(
+    name: str, family: Family, hub: Json, weights: Weights, tokenizer: Tokenizer, marks: Json
+) -> Checkpoint:
+    settings = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_input_names": ["input_ids", "attention_mask"],
+    }
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # the weights stay mapped
+        write_weights(Path(folder), family, hub, weights)
+        write_tokenizer(Path(folder), tokenizer, settings | marks)
+        return replace(read_checkpoint(folder), name=name)
