@@ -9,7 +9,7 @@ import numpy as np
 from twins import HAN, POSITIONS, WORDS
 
 _GPT = {"n_embd": 78, "n_head": 3, "n_layer": 2, "n_positions": POSITIONS}
-_T5 = {"d_model": 78, "d_kv": 20, "num_heads": 3, "num_layers": 2, "num_decoder_layers": 3, "d_ff": 100}
+_T5 = {"d_model": 78, "d_kv": 20, "num_heads": 3, "num_layers": 3, "num_decoder_layers": 2, "d_ff": 100}
 _T5 |= {
     "relative_attention_num_buckets": 8,
     "relative_attention_max_distance": 20,
@@ -60,7 +60,9 @@ def build_writer(folder, family, head=None, spread=0.2, **changes):
                 spread if weight.is_floating_point() else 0
             )
         elif weight.requires_grad:
-            weight.data = torch.randn_like(weight) * (1.0 if "relative" in name else spread)
+            # Positions must stand out, or a random model would write one token over and over.
+            placing = any(word in name for word in ("relative", "positions", "wpe"))
+            weight.data = torch.randn_like(weight) * spread * (2 if placing else 0.5)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from nimbert.api.finetuning import finetune
     from nimbert.api.loading import info, load
     from nimbert.api.scoring import TextScores, score
-    from nimbert.api.tables import embed, evaluate, predict
+    from nimbert.api.tables import embed, evaluate, generate, predict
+    from nimbert.generation.text import Generated
     from nimbert.metrics.classification import Evaluation
     from nimbert.metrics.scores import Scores
     from nimbert.runtime.model import Inspection, Model, ModelInfo, Ranked
@@ -34,6 +35,7 @@ __all__ = [
     "Entity",
     "Evaluation",
     "Filled",
+    "Generated",
     "Inspection",
     "Label",
     "Labels",
@@ -49,6 +51,7 @@ __all__ = [
     "embed",
     "evaluate",
     "finetune",
+    "generate",
     "info",
     "load",
     "predict",
@@ -60,7 +63,8 @@ _HOMES = {
     "api.finetuning": ("finetune",),
     "api.loading": ("info", "load"),
     "api.scoring": ("TextScores", "score"),
-    "api.tables": ("embed", "evaluate", "predict"),
+    "api.tables": ("embed", "evaluate", "generate", "predict"),
+    "generation.text": ("Generated",),
     "metrics.classification": ("Evaluation",),
     "metrics.scores": ("Scores",),
     "runtime.model": ("Inspection", "Model", "ModelInfo", "Ranked"),

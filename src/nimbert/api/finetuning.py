@@ -19,6 +19,7 @@ from nimbert.backends.cpu.threads import available, thread_count
 from nimbert.checkpoints.checkpoint import REPORT_FILE, Checkpoint
 from nimbert.data import Source
 from nimbert.errors import NimbertError, check_choice, require, whole_number
+from nimbert.metrics.writing import require_metrics
 from nimbert.runtime.calibration import Precision
 from nimbert.runtime.devices import Device, choose_device
 from nimbert.runtime.model import Model
@@ -136,8 +137,7 @@ def _check_options(data: Labelled, choices: Choices, min_precision: float | None
     if choices.freeze and isinstance(data.task, Writing):
         raise NimbertError("--freeze trains only the head, and a model that writes has none")
     if isinstance(data.task, Rewrite):
-        for module in ("sacrebleu", "rouge_score"):
-            require(module, extra="train", purpose="scoring what a model writes")
+        require_metrics()
 
 
 def _plan(choices: Choices, base: Checkpoint, start: Start, data: Labelled) -> Recipe:

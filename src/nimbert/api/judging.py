@@ -1,7 +1,7 @@
 """A model's results beside the truth, and the score below which a classifier is unsure."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,12 +9,16 @@ from typing import Any
 
 from nimbert.checkpoints.writing import write_settings
 from nimbert.data import Example
+from nimbert.data.table import row_error
 from nimbert.errors import NimbertError
+from nimbert.generation.settings import Decoding
 from nimbert.metrics.classification import Evaluation
 from nimbert.metrics.coverage import Cuts
 from nimbert.metrics.scores import Scores
 from nimbert.runtime.model import Model
 from nimbert.tasks.task import Detail, Mistake, Trainable
+from nimbert.tasks.write import Rewrite
+from nimbert.text.tokenizer import Text
 from nimbert.text.windows import Long
 
 log = logging.getLogger("nimbert")
@@ -30,15 +34,18 @@ class Answers:
 
     @classmethod
     def of(
-        cls, model: Model, task: Trainable, examples: Sequence[Example], name: str, long: Long | None = None
+        cls,
+        model: Model,
+        task: Trainable,
+        examples: Sequence[Example],
+        name: str,
+        long: Long | None = None,
+        decoding: Decoding | None = None,
     ) -> "Answers":
         truths = task.truths(examples, name)
-        return cls(
-            task,
-            examples,
-            truths,
-            list(model.runner.results(task, (one.input for one in examples), Detail(), long)),
-        )
+        detail = Detail(decoding=decoding if isinstance(task, Rewrite) else None)
+        texts = list(usable(examples, name, model.runner.problem(task, detail, long)))
+        return cls(task, examples, truths, list(model.runner.results(task, texts, detail, long)))
 
     @cached_property
     def mistakes(self) -> list[Mistake | None]:
@@ -56,6 +63,13 @@ class Answers:
         return replace(
             scores, coverage=self.cuts.curve(), sure=None if threshold is None else self.cuts.at(threshold)
         )
+
+
+def usable(examples: Iterable[Example], name: str, problem: Callable[[Text], str | None]) -> Iterator[Text]:
+    for example in examples:
+        if found := problem(example.input):
+            raise row_error(name, example.row, found)
+        yield example.input
 
 
 def check_min_precision(value: float | None) -> None:

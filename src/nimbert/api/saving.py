@@ -13,6 +13,7 @@ from nimbert.checkpoints.checkpoint import REPORT_FILE, SAVED_FILES, SETTINGS_FI
 from nimbert.checkpoints.folders import read_json
 from nimbert.checkpoints.writing import write_settings
 from nimbert.errors import NimbertError
+from nimbert.generation.settings import Decoding
 from nimbert.metrics.classification import Evaluation
 from nimbert.metrics.scores import summary
 from nimbert.runtime.engine import Engine
@@ -77,7 +78,7 @@ def complete(
         model = Model(str(draft), threads=threads, device="cpu")
         task = model.runner.task()
         assert isinstance(task, Trainable)
-        answers = Answers.of(model, task, data.dev, "")
+        answers = Answers.of(model, task, data.dev, data.names[1], decoding=Decoding())
         scores = answers.evaluation(None)
         if isinstance(scores, Evaluation):
             log.info(
@@ -101,6 +102,6 @@ def _calibrate(folder: Path, data: Labelled, threads: int) -> dict[str, Any]:
     saved = read_checkpoint(str(folder))
     task, engine = task_of(saved, data.task.name), Engine(saved, "auto", threads)
     sample, held_out = own_texts(
-        [one.input for one in data.train], [one.input for one in data.dev], task.probes
+        list(map(data.task.lesson, data.train)), list(map(data.task.lesson, data.dev)), task.probes
     )
     return {"valid_for": engine.scope(task), **engine.calibrate(task, sample, held_out, "own").to_json()}

@@ -4,27 +4,28 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import tee
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
 from nimbert import atomic
-from nimbert.api.columns import Column, asked_columns
-from nimbert.api.judging import Answers, check_min_precision, save_threshold
+from nimbert.api.columns import Column, asked_columns, with_targets
+from nimbert.api.judging import Answers, check_min_precision, save_threshold, usable
 from nimbert.api.loading import Name, opened
 from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import SETTINGS_FILE
-from nimbert.data import Columns, Example, Examples, Source, annotated, read_examples, write_rows
-from nimbert.data.table import row_error
+from nimbert.data import Columns, Examples, Source, annotated, read_examples, write_rows
 from nimbert.errors import NimbertError, check_choice
+from nimbert.generation.settings import Decoding
+from nimbert.metrics.writing import require_metrics
 from nimbert.runtime.calibration import Precision
 from nimbert.runtime.devices import Device
 from nimbert.runtime.model import Model
 from nimbert.tasks.classify import Classify
 from nimbert.tasks.correct import Correct
 from nimbert.tasks.multilabel import Multilabel
-from nimbert.tasks.task import Task, Trainable
-from nimbert.text.tokenizer import Text
+from nimbert.tasks.task import Detail, Task, Trainable
+from nimbert.tasks.write import Rewrite
 from nimbert.text.windows import Long
 
 Row = dict[str, Any]
@@ -34,6 +35,7 @@ def evaluate(
     model: Name | Model,
     data: Source,
     *,
+    targets: Source | None = None,
     task: str | None = None,
     labels: Sequence[str] | None = None,
     template: str | None = None,
@@ -42,6 +44,9 @@ def evaluate(
     label: Column | Sequence[Column] | None = None,
     sheet: str | None = None,
     min_precision: float | None = None,
+    beams: int | None = None,
+    max_new_tokens: int | None = None,
+    prefix: str | None = None,
     long: Long | None = None,
     precision: Precision = "auto",
     device: Device = "auto",
@@ -67,12 +72,20 @@ def evaluate(
                 f"--min-precision is saved in a model's folder, and {model.checkpoint.name} is on the hub"
             )
         atomic.check_destination(Path(model.checkpoint.address, SETTINGS_FILE), overwrite=True)
-    table = _read(model, chosen, data, asked_columns(text, pair, label), sheet, labelled=True)
+    decoding = Decoding(beams=beams, max_new_tokens=max_new_tokens, prefix=prefix)
+    if any(decoding.values()) and not isinstance(chosen, Rewrite):
+        raise NimbertError(
+            f"--beams, --max-new-tokens and --prefix are for seq2seq, and the task is {chosen.name}"
+        )
+    if isinstance(chosen, Rewrite):
+        require_metrics()
+    asked = asked_columns(text, pair, label)
+    table = _read(model, chosen, with_targets(data, targets, chosen.name, asked), asked, sheet, labelled=True)
     if isinstance(chosen, Correct) and table.columns.label is None:
         raise NimbertError(
             f"{table.name} needs a column of right texts beside the wrong ones: name it with --label"
         )
-    answers = Answers.of(model, chosen, annotated(table)[1], table.name, long)
+    answers = Answers.of(model, chosen, annotated(table)[1], table.name, long, decoding)
     if min_precision is not None:
         save_threshold(model, answers, min_precision)
     return answers.evaluation(model.runner.detail(chosen).unsure_below)
@@ -105,18 +118,57 @@ def predict(
     chosen = model.runner.task(task, labels, template)
     detail = model.runner.detail(chosen, all_scores, top_k)
     table = _read(model, chosen, data, asked_columns(text, pair), sheet, labelled=False)
-    fields = chosen.fields(detail, pairs=table.columns.pair is not None)
+    return _with_results(model, chosen, table, detail, long, out, overwrite)
 
-    def checked(example: Example) -> Text:
-        if problem := chosen.problem(example.input):
-            raise row_error(table.name, example.row, problem)
-        return example.input
+
+def generate(
+    model: Name | Model,
+    data: Source,
+    *,
+    out: Name | None = None,
+    stream: bool = False,
+    text: Column | Sequence[Column] | None = None,
+    sheet: str | None = None,
+    long: Long | None = None,
+    precision: Precision = "auto",
+    threads: int | None = None,
+    overwrite: bool = False,
+    **decoding: Unpack[Decoding],
+) -> list[Row] | None:
+    """`predict` for a model that writes, with the options of `Model.generate`.
+
+    With `stream`, only the texts are printed, as they are written.
+    """
+    if stream and out not in (None, "-"):
+        raise NimbertError("--stream prints the texts: leave out --out")
+    model = opened(model, precision, threads, "cpu")
+    task, writer = model.runner.writing, model.runner.writer(decoding, long)
+    table = _read(model, task, data, asked_columns(text, None), sheet, labelled=False)
+    if not stream:
+        return _with_results(model, task, table, Detail(decoding=decoding), long, out, overwrite)
+    for prompt in usable(table, table.name, writer.problem):
+        for piece in writer.stream(str(prompt)):
+            print(piece, end="", flush=True)
+        print()
+    return None
+
+
+def _with_results(
+    model: Model,
+    task: Task,
+    table: Examples,
+    detail: Detail,
+    long: Long | None,
+    out: Name | None,
+    overwrite: bool,
+) -> list[Row] | None:
+    fields = task.fields(detail, pairs=table.columns.pair is not None)
 
     def rows() -> Iterator[Row]:
         ahead, behind = tee(table)
-        results = model.runner.results(chosen, map(checked, ahead), detail, long)
+        texts = usable(ahead, table.name, model.runner.problem(task, detail, long))
         names = {_free_name(field, table.headers): field for field in fields}
-        for result, example in zip(results, behind, strict=True):
+        for result, example in zip(model.runner.results(task, texts, detail, long), behind, strict=True):
             if not names.keys().isdisjoint(example.cells):  # JSON Lines can bring a new key at any row
                 names = {_free_name(name, example.cells): field for name, field in names.items()}
             yield example.cells | {name: _plain(getattr(result, field)) for name, field in names.items()}

@@ -1,6 +1,6 @@
 """Each command passes its options, by the same names, to the function of its own name."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
@@ -20,9 +20,11 @@ def finetune(
     dev: Annotated[
         str | None, Option(help="Rows to choose the best epoch on. By default, a tenth of TRAIN.")
     ] = None,
+    targets: options.Targets = None,
+    dev_targets: Annotated[str | None, Option(help="The same for --dev.")] = None,
     task: options.TaskToLearn = None,
     model: Annotated[
-        str | None, Option(help="The model to start from. By default, one for the language.")
+        str | None, Option(help="The model to start from, or scratch. By default, one for the language.")
     ] = None,
     text: options.Text = None,
     pair: options.Pair = None,
@@ -65,6 +67,7 @@ def finetune(
 def evaluate(
     model: options.Model,
     data: Annotated[str, Argument(metavar="FILE", help="Labelled texts.")],
+    targets: options.Targets = None,
     task: options.TaskToScore = None,
     labels: options.Labels = None,
     template: options.Template = None,
@@ -74,41 +77,24 @@ def evaluate(
     label: options.Label = None,
     sheet: options.Sheet = None,
     min_precision: options.MinPrecision = None,
+    beams: options.Beams = None,
+    max_new_tokens: options.MaxNewTokens = None,
+    prefix: options.Prefix = None,
     long: options.Long = None,
     precision: options.Precision = "auto",
     device: options.Device = "auto",
     threads: options.Threads = None,
 ) -> None:
     """Score a model on labelled rows."""
-    scores = nimbert.evaluate(
-        model,
-        data,
-        task=task,
-        labels=labels,
-        template=template,
-        text=text,
-        pair=pair,
-        label=label,
-        sheet=sheet,
-        min_precision=min_precision,
-        long=long,
-        precision=precision,
-        device=device,
-        threads=threads,
-    )
+    scores = nimbert.evaluate(**{name: value for name, value in locals().items() if name != "json"})
     reports.print_evaluation(scores, as_json=json)
 
 
 @app.command()
 def predict(
     model: options.Model,
-    data: Annotated[
-        str, Argument(metavar="[FILE]", help="A table, or a text per line.", show_default="standard input")
-    ] = "-",
-    out: Annotated[
-        str,
-        Option(help="A .jsonl, .json, .csv, .tsv, .xlsx or .parquet file.", show_default="standard output"),
-    ] = "-",
+    data: options.Input = "-",
+    out: options.Output = "-",
     task: options.Task = None,
     labels: options.Labels = None,
     template: options.Template = None,
@@ -125,6 +111,41 @@ def predict(
 ) -> None:
     """Give each row its result, keeping its columns."""
     nimbert.predict(**locals())
+
+
+def _choosing(text: str) -> Any:
+    return Option(help=text, rich_help_panel=options.DECODING)
+
+
+@app.command()
+def generate(
+    model: options.Model,
+    data: options.Input = "-",
+    out: options.Output = "-",
+    stream: Annotated[bool, Option("--stream", help="Print only the texts, as they are written.")] = False,
+    max_new_tokens: options.MaxNewTokens = None,
+    min_new_tokens: Annotated[int | None, _choosing("The fewest tokens to write.")] = None,
+    beams: options.Beams = None,
+    length_penalty: Annotated[float | None, _choosing("Higher makes beams favour long texts.")] = None,
+    temperature: Annotated[float | None, _choosing("Draw tokens at random; 0 takes the likeliest.")] = None,
+    top_k: Annotated[int | None, _choosing("Draw from this many of the likeliest; 0 for all.")] = None,
+    top_p: Annotated[float | None, _choosing("Draw from the likeliest that add up to this.")] = None,
+    repetition_penalty: Annotated[float | None, _choosing("Above 1, used tokens are less likely.")] = None,
+    no_repeat_ngram: Annotated[int | None, _choosing("No run of this many tokens comes twice.")] = None,
+    stop: Annotated[list[str] | None, _choosing("End before this string; it may repeat.")] = None,
+    seed: Annotated[int, _choosing("Another seed draws other texts.")] = 0,
+    prefix: options.Prefix = None,
+    text: options.Text = None,
+    sheet: options.Sheet = None,
+    long: Annotated[
+        Literal["truncate"] | None, Option(help="Cut a prompt that does not fit, instead of refusing it.")
+    ] = None,
+    precision: options.Precision = "auto",
+    threads: options.Threads = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Continue, translate or summarise each row, keeping its columns."""
+    nimbert.generate(**locals())
 
 
 @app.command()

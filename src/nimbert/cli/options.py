@@ -5,9 +5,12 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 _COLUMNS, _RUNNING = "Columns (by header, or by number from 1)", "Running"
+DECODING = "Choosing tokens (by default, as the model says)"
 
 Model = Annotated[str, Argument(help="A model's folder or hub name.")]
-_Trainable = Literal["classify", "multilabel", "regress", "tag", "answer", "relate", "correct", "embed"]
+_Trainable = Literal[
+    "classify", "multilabel", "regress", "tag", "answer", "relate", "correct", "embed", "lm", "seq2seq"
+]
 TaskToLearn = Annotated[_Trainable | None, Option(help="By default, what the data shows.")]
 TaskToScore = Annotated[_Trainable | None, Option(help="By default, the model's own.")]
 Task = Annotated[
@@ -26,7 +29,7 @@ Pair = Annotated[
 Label = Annotated[
     list[str] | None,
     Option(
-        help="The label, score, spans, answer or right text; repeat it for columns of 0 and 1.",
+        help="The label, score, spans, answer, right text or target; repeat it for columns of 0 and 1.",
         rich_help_panel=_COLUMNS,
     ),
 ]
@@ -56,6 +59,20 @@ MinPrecision = Annotated[
     Option(
         help="Save a score below which results are marked unsure, so that this share of the rest is right."
     ),
+]
+Targets = Annotated[str | None, Option(help="For seq2seq, a file with a target for each line of the first.")]
+Beams = Annotated[
+    int | None, Option(help="How many texts to search among at once.", rich_help_panel=DECODING)
+]
+MaxNewTokens = Annotated[int | None, Option(help="The most tokens to write.", rich_help_panel=DECODING)]
+Prefix = Annotated[
+    str | None, Option(help='Put before every text, as T5 needs "summarize: ".', rich_help_panel=DECODING)
+]
+Input = Annotated[
+    str, Argument(metavar="[FILE]", help="A table, or a text per line.", show_default="standard input")
+]
+Output = Annotated[
+    str, Option(help="A .jsonl, .json, .csv, .tsv, .xlsx or .parquet file.", show_default="standard output")
 ]
 Threads = Annotated[int | None, Option(help="By default, every core we may use.", rich_help_panel=_RUNNING)]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace --out if it exists.")]

@@ -35,6 +35,8 @@ def print_evaluation(scores: Scores, *, as_json: bool) -> None:
         _print_classification(scores)
     else:
         print(f"On {scores.rows:,} rows: {summary(scores.overall())}")
+    for signature in getattr(scores, "signatures", {}).values():
+        print(f"  {signature}")
 
 
 def _print_classification(scores: Evaluation) -> None:
@@ -82,7 +84,7 @@ def print_info(info: Info, *, as_json: bool) -> None:
     if model := info.model:
         print(f"Model: {model.model}")
         print(
-            f"Encoder: {model.family}, {model.layers} layers of width {model.width}, "
+            f"Network: {model.family}, {model.layers} layers of width {model.width}, "
             f"{model.parameters / 1e6:.1f} million parameters, windows of {model.max_tokens} tokens"
         )
         shown = ", ".join(model.labels[:_LABELS_SHOWN]) + (
@@ -105,10 +107,12 @@ def print_precision(model: ModelInfo) -> None:
     )
     labels = f", about {check.changed_answers:.2%} of labels change" if model.labels[1:] else ""
     print(f"Precision: {check.int8_share:.0%} of the linear layers' arithmetic in int8")
-    print(
-        f"Against fp32, on {texts}: mean cosine {check.cosine:.5f}{labels}"
-        + ("" if check.passed else " (fails the check)")
+    found = (
+        f"perplexity changes by {check.perplexity_change:.2%}"
+        if check.cosine is None
+        else f"mean cosine {check.cosine:.5f}{labels}"
     )
+    print(f"Against fp32, on {texts}: {found}" + ("" if check.passed else " (fails the check)"))
 
 
 def _print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, names: int) -> None:

@@ -94,8 +94,8 @@ class Examples:
         value = cells.get(column)
         if type(value) is str:
             return value
-        if self.task in ("lm", "seq2seq") and isinstance(sentences := structured(value), list | tuple):
-            return " ".join(cell_text(sentence).strip() for sentence in sentences)
+        if self.task in ("lm", "seq2seq") and isinstance(value, list | tuple):
+            return " ".join(cell_text(sentence).strip() for sentence in value)
         if isinstance(value, list | tuple) and len(value) < 2:
             value = value[0] if value else None
         if isinstance(value, list | tuple | dict | set):

@@ -5,10 +5,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from nimbert.checkpoints.checkpoint import GENERATION_FILE, Checkpoint
-from nimbert.errors import NimbertError, whole_number
+from nimbert.errors import NimbertError, check_choice, whole_number
 
 log = logging.getLogger("nimbert")
 MOST_BEAMS = 32
@@ -22,22 +22,21 @@ _UNSUPPORTED = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Decoding:
+class Decoding(TypedDict, total=False):
     """What the caller asks for. None leaves it to the checkpoint."""
 
-    max_new_tokens: int | None = None
-    min_new_tokens: int | None = None
-    beams: int | None = None
-    length_penalty: float | None = None
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-    repetition_penalty: float | None = None
-    no_repeat_ngram: int | None = None
-    stop: str | Sequence[str] | None = None
-    seed: int = 0
-    prefix: str = ""
+    max_new_tokens: int | None
+    min_new_tokens: int | None
+    beams: int | None
+    length_penalty: float | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    repetition_penalty: float | None
+    no_repeat_ngram: int | None
+    stop: str | Sequence[str] | None
+    seed: int
+    prefix: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +67,9 @@ class Settings:
         own = {key: value for key, value in checkpoint.generation.items() if value is not None}
         if ignored := [key for key, neutral in _UNSUPPORTED.items() if (own.get(key) or neutral) != neutral]:
             log.warning("%s asks for %s, which nimbert does not apply", GENERATION_FILE, ", ".join(ignored))
-        given = {name: option for name, option in vars(asked).items() if option is not None}
+        given = {name: option for name, option in asked.items() if option is not None}
+        for name in asked:
+            check_choice("an option", name, list(Decoding.__annotations__))
 
         def value(name: str, default: Any, theirs: str | None = None) -> Any:
             return given.get(name, own.get(theirs or name, default))
@@ -114,7 +115,7 @@ class Settings:
                 "no_repeat_ngram", value("no_repeat_ngram", 0, "no_repeat_ngram_size"), 0
             ),
             stops=stops,
-            seed=whole_number("seed", asked.seed, 0),
+            seed=whole_number("seed", given.get("seed", 0), 0),
             ends=ends,
             forced_first=checkpoint.token_ids("forced_bos"),
             forced_last=checkpoint.token_ids("forced_eos"),
@@ -122,6 +123,16 @@ class Settings:
             banned_first=tuple(own.get("begin_suppress_tokens", ())),
             renormalize=bool(own.get("renormalize_logits")),
         )
+
+    @property
+    def candidates(self) -> int:
+        """How many of a step's best tokens a search looks at: enough that as many beams can go on."""
+        return 1 if self.beams == 1 else self.beams * max(2, 1 + len(self.ends))
+
+    @property
+    def best_of_row(self) -> int:
+        """Without stop strings, only so many of one beam's tokens can be among those that matter."""
+        return self.candidates if self.stops or self.beams == 1 else self.beams + len(self.ends)
 
     def lengths(self, prompt: int, source: int) -> tuple[int, int]:
         """The fewest and the most new tokens, after so many of a prompt and of a source."""

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from nimbert.errors import require
 from nimbert.metrics import overlap
 from nimbert.metrics.scores import Scores
 
@@ -28,6 +29,15 @@ class Resemblance(Scores):
     rouge2: float
     rougeL: float
     signatures: dict[str, str] = field(default_factory=dict)
+
+    def flat(self) -> dict[str, Any]:
+        return super().flat() | {f"signature/{metric}": text for metric, text in self.signatures.items()}
+
+
+def require_metrics() -> None:
+    """To be called before the long work whose results they score."""
+    for module in ("sacrebleu", "rouge_score"):
+        require(module, extra="metrics", purpose="scoring what a model writes")
 
 
 def resemblance(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> Resemblance:

@@ -1,5 +1,6 @@
 """Calibrating int8 on some texts, checking it on others, and keeping in fp32 what fails."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Collection
 from dataclasses import replace
@@ -15,7 +16,8 @@ from nimbert.models.config import ModelConfig
 from nimbert.runtime.calibration import Calibration, Check
 from nimbert.runtime.pipeline import Pipeline
 from nimbert.tasks.task import Task
-from nimbert.text.batch import Batch, Encoded, groups
+from nimbert.tasks.write import Writing
+from nimbert.text.batch import READ, Batch, Encoded, groups
 
 _TOKENS_AT_ONCE = 512  # every site's input is kept for these, which is 250 KB a token in BERT-base
 _PROBE_TOKENS = 256
@@ -35,12 +37,16 @@ class Calibrator:
 
         def check(pipeline: Pipeline, int8: Collection[str]) -> Check:
             rough = pipeline.features(held_out, self._threads)
-            return Check(
-                texts=len(held_out),
-                int8_share=sum(map(self._graph.products, int8)) / sum(map(self._graph.products, sites)),
-                cosine=_mean_cosine(exact, rough),
-                changed_answers=self._task.changed_answers(self._exact.head(exact), self._exact.head(rough)),
-            )
+            share = sum(map(self._graph.products, int8)) / sum(map(self._graph.products, sites))
+            if isinstance(self._task, Writing):
+                errors = _loss_errors(exact, rough)
+                return Check(
+                    len(held_out),
+                    share,
+                    perplexity_change=math.expm1(min(1, max(abs(errors.mean()), _divergence(exact, rough)))),
+                )
+            changed = self._task.changed_answers(self._exact.head(exact), self._exact.head(rough))
+            return Check(len(held_out), share, _mean_cosine(exact, rough), changed)
 
         whole = check(every_site, sites)
         if whole.passed:
@@ -72,7 +78,7 @@ class Calibrator:
         program = Program(watched, self._packer, {})
         counts = dict.fromkeys(sites, 0)
         moments = {site: np.zeros((2, node.width)) for site, node in watched.outputs.items()}
-        for group in groups(windows.lengths, _TOKENS_AT_ONCE):
+        for group in groups(windows.sizes, _TOKENS_AT_ONCE):
             for site, x in program.run(windows.take(group), self._threads).items():
                 counts[site] += len(x)
                 moments[site] += np.einsum("ti->i", x), np.einsum("ti,ti->i", x, x)
@@ -93,9 +99,23 @@ class Calibrator:
 
         def harm(site: str) -> float:
             rough = self._pipeline(conditioning, [site]).features(probe, self._threads)
-            return (1 - _mean_cosine(exact, rough)) / self._graph.products(site)
+            error = (
+                _divergence(exact, rough)
+                if isinstance(self._task, Writing)
+                else 1 - _mean_cosine(exact, rough)
+            )
+            return error / self._graph.products(site)
 
         return sorted(conditioning, key=harm, reverse=True)
+
+
+def _loss_errors(exact: Batch, rough: Batch) -> Floats:
+    return (rough.arrays["features"] - exact.arrays["features"])[exact.arrays[READ], 0]  # type: ignore[no-any-return]
+
+
+def _divergence(exact: Batch, rough: Batch) -> float:
+    """What rounding adds to the loss, to second order. Unlike the mean error, it cannot cancel out."""
+    return float(np.square(_loss_errors(exact, rough)).mean()) / 2
 
 
 def _mean_cosine(exact: Batch, rough: Batch) -> float:

@@ -14,6 +14,7 @@ Precision = Literal["auto", "fp32", "int8"]
 # Tighter than the promised 0.999 and 0.5%, to leave room for texts unlike those of the check.
 LEAST_COSINE = 0.9992
 MOST_CHANGED = 0.004
+MOST_PERPLEXITY = 0.008  # and than the promised 1%
 ARITHMETIC_VERSION = 1  # raise it when int8 is rounded more coarsely anywhere, so that saved checks lapse
 
 
@@ -23,11 +24,14 @@ class Check:
 
     texts: int
     int8_share: float  # of the linear layers' multiplications
-    cosine: float  # the mean, over the encoder's output vectors
-    changed_answers: float  # the estimated share
+    cosine: float | None = None  # the mean, over the encoder's output vectors
+    changed_answers: float = 0.0  # the estimated share
+    perplexity_change: float | None = None  # in place of those two, for a model that writes
 
     @property
     def passed(self) -> bool:
+        if self.cosine is None:
+            return (self.perplexity_change or 0) <= MOST_PERPLEXITY
         return self.cosine >= LEAST_COSINE and self.changed_answers <= MOST_CHANGED
 
 

@@ -2,27 +2,32 @@
 
 import json
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from nimbert import cache
+from nimbert import cache, messages
 from nimbert.backends.cpu import isa
+from nimbert.backends.cpu.decoding.decoder import Decoder
 from nimbert.backends.cpu.graph import record
-from nimbert.backends.cpu.packing import Packer
+from nimbert.backends.cpu.packing import Conditioning, Packer
 from nimbert.backends.cpu.program import Program
 from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import Checkpoint
-from nimbert.models.transformer import body_shapes, encode
+from nimbert.generation.settings import Decoding
+from nimbert.models.transformer import body_shapes, encode, next_token_logits
 from nimbert.runtime.calibrate import Calibrator
 from nimbert.runtime.calibration import ARITHMETIC_VERSION, Calibration, Precision
 from nimbert.runtime.pipeline import Pipeline
 from nimbert.runtime.samples import builtin_texts
+from nimbert.runtime.writer import Writer
 from nimbert.tasks.embed import Embed
 from nimbert.tasks.task import Task
+from nimbert.tasks.write import Rewrite, Writing
 from nimbert.text.batch import Batch
 from nimbert.text.reading import Reading
 from nimbert.text.tokenizer import Text
 
 log = logging.getLogger("nimbert")
+_PROBE_CHARACTERS, _PROBE_TOKENS = 400, 24
 
 
 class Engine:
@@ -33,6 +38,7 @@ class Engine:
         self._heads: set[Task] = set()
         self._packer = Packer(self.weights, checkpoint.digest, self.isa, checkpoint.files.check)
         self._pipelines: dict[Task, Pipeline] = {}
+        self._decoder: Decoder | None = None
         self._tapped: dict[Collection[str], Program] = {}
 
     def load_head(self, task: Task) -> None:
@@ -46,10 +52,44 @@ class Engine:
         # Threads that race here build equal pipelines, and one is kept.
         if task not in self._pipelines:
             self.load_head(task)
-            int8 = {} if self.precision == "fp32" else self.calibration(task).int8_sites(self.precision)
-            self._pipelines[task] = Pipeline(task, self.checkpoint.config, self._packer, int8)
+            self._pipelines[task] = Pipeline(
+                task, self.checkpoint.config, self._packer, self._int8_sites(task)
+            )
             self.checkpoint.files.release_pages()
         return self._pipelines[task]
+
+    def decoder(self, task: Writing) -> Decoder:
+        self.checkpoint.files.check()
+        if self._decoder is None:
+            self.load_head(task)
+            self._decoder = self._new_decoder(self._int8_sites(task))
+            self.checkpoint.files.release_pages()
+        return self._decoder
+
+    def _new_decoder(self, int8: Mapping[str, Conditioning]) -> Decoder:
+        config = self.checkpoint.config
+        graph = record(
+            lambda ops: next_token_logits(ops, config, last_only=True),
+            self.weights,
+            config.max_tokens,
+            cached=True,
+        )
+        return Decoder(graph, self._packer, int8)
+
+    def _int8_sites(self, task: Task) -> Mapping[str, Conditioning]:
+        return {} if self.precision == "fp32" else self.calibration(task).int8_sites(self.precision)
+
+    def _probes(self, task: Task) -> list[list[Text]]:
+        """Only the model itself knows what to make of a source, so the targets are drawn from it."""
+        if not isinstance(task, Rewrite):
+            return list(map(task.probes, builtin_texts()))
+        self.load_head(task)
+        exact, length = self._new_decoder({}), min(_PROBE_TOKENS, self.checkpoint.max_tokens)
+        drawing = Decoding(max_new_tokens=length, min_new_tokens=length // 2, temperature=1, beams=1)
+        writer = Writer(self.checkpoint, lambda: exact, drawing, "truncate", self.threads)
+        with messages.silenced(True):
+            sides = [[text[:_PROBE_CHARACTERS] for text in map(str, texts)] for texts in builtin_texts()]
+            return [[(a, b.text) for a, b in zip(texts, writer.write(texts), strict=True)] for texts in sides]
 
     def calibration(self, task: Task) -> Calibration:
         """The one saved with the model, if it was made for just this, or else one on built-in texts."""
@@ -61,7 +101,7 @@ class Engine:
 
         def on_builtin_texts() -> bytes:
             log.info("First use of this model: calibrating int8 and checking it against fp32")
-            sample, held_out = map(task.probes, builtin_texts())
+            sample, held_out = self._probes(task)
             return json.dumps(self.calibrate(task, sample, held_out, "built-in").to_json()).encode()
 
         key = (

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from math import prod
-from typing import TYPE_CHECKING, Any, Literal, get_args, overload
+from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args, overload
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from nimbert.backends.cpu.threads import thread_count
 from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import read_checkpoint
 from nimbert.errors import NimbertError, check_choice, require, whole_number
+from nimbert.generation.settings import Decoding
+from nimbert.generation.text import Generated
 from nimbert.models.transformer import attention_taps, body_shapes, hidden_state_taps
 from nimbert.runtime.calibration import Check, Precision
 from nimbert.runtime.devices import Device, choose_device
@@ -144,6 +146,29 @@ class Model:
         chosen = self.runner.task(task, labels, template)
         return self.runner.results(chosen, texts, self.runner.detail(chosen, all_scores, top_k), long)
 
+    @overload
+    def generate(  # type: ignore[overload-overlap]
+        self, prompts: str, *, long: Long | None = ..., **options: Unpack[Decoding]
+    ) -> Generated: ...
+    @overload
+    def generate(
+        self, prompts: Iterable[str], *, long: Long | None = ..., **options: Unpack[Decoding]
+    ) -> list[Generated]: ...
+    def generate(
+        self, prompts: Iterable[str], *, long: Long | None = None, **options: Unpack[Decoding]
+    ) -> Generated | list[Generated]:
+        """What follows each prompt, or is written from each source. One string gives its own result alone.
+
+        An option that is left out, or None, is as the checkpoint says.
+        """
+        single = isinstance(prompts, str)
+        results = list(self.runner.writer(options, long).write([str(prompts)] if single else prompts))
+        return results[0] if single else results
+
+    def stream(self, prompt: str, *, long: Long | None = None, **options: Unpack[Decoding]) -> Iterator[str]:
+        """The text that `generate` gives, in pieces, each as soon as it is certain."""
+        return self.runner.writer(options, long).stream(prompt)
+
     def rerank(
         self, query: str, documents: Iterable[str], *, top_k: int | None = None, long: Long | None = None
     ) -> list[Ranked]:
@@ -258,7 +283,7 @@ class Model:
         return ModelInfo(
             model=checkpoint.name,
             family=checkpoint.hub_config["model_type"],
-            layers=checkpoint.config.layers,
+            layers=checkpoint.config.layers + checkpoint.config.decoder_layers,
             width=self.width,
             parameters=sum(
                 map(prod, (body_shapes(checkpoint.config) | task.head_shapes(checkpoint.config)).values())

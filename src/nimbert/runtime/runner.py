@@ -11,8 +11,10 @@ import numpy as np
 from nimbert.backends.cpu.threads import available
 from nimbert.backends.ops import Floats
 from nimbert.errors import NimbertError, check_choice, whole_number
+from nimbert.generation.settings import Decoding
 from nimbert.runtime.engine import Engine
 from nimbert.runtime.inputs import Input, slabs
+from nimbert.runtime.writer import Writer
 from nimbert.tasks.answer import Extract
 from nimbert.tasks.catalogue import own_task, task_of
 from nimbert.tasks.classify import Classify
@@ -20,6 +22,7 @@ from nimbert.tasks.embed import Embed
 from nimbert.tasks.fill import MOST_CANDIDATES, Fill
 from nimbert.tasks.multilabel import Multilabel
 from nimbert.tasks.task import Detail, Outputs, Task
+from nimbert.tasks.write import Continue, Rewrite, Writing
 from nimbert.tasks.zero_shot import zero_shot
 from nimbert.text.batch import Encoded, runs
 from nimbert.text.reading import Reading
@@ -75,7 +78,9 @@ class Runner:
         if top_k is not None and whole_number("top_k", top_k) > MOST_CANDIDATES:
             raise NimbertError(f"top_k can be at most {MOST_CANDIDATES}")
         unsure = self.checkpoint.settings.get("unsure", {}) if task.core is task else {}
-        return Detail(bool(all_scores), top_k, unsure.get("below"))
+        return Detail(
+            bool(all_scores), top_k, unsure.get("below"), Decoding() if isinstance(task, Writing) else None
+        )
 
     def reading(self, task: Task, long: Long | None) -> Reading:
         chosen: Long = long or self.checkpoint.settings.get("long", "window")
@@ -87,8 +92,30 @@ class Runner:
     def results(
         self, task: Task, texts: Iterable[Input], detail: Detail, long: Long | None = None
     ) -> Iterator[Any]:
-        for outputs in self.outputs(task, texts, long):
-            yield from task.decode(outputs, detail)
+        if detail.decoding is not None:
+            return self.writer(detail.decoding, long).write(texts)
+        return (
+            result for outputs in self.outputs(task, texts, long) for result in task.decode(outputs, detail)
+        )
+
+    def problem(self, task: Task, detail: Detail, long: Long | None) -> Callable[[Text], str | None]:
+        """What says why `results` would refuse a text."""
+        return task.problem if detail.decoding is None else self.writer(detail.decoding, long).problem
+
+    @property
+    def writing(self) -> Writing:
+        if not self.checkpoint.config.writes:
+            raise NimbertError(
+                f"{self.checkpoint.name} does not write text; finetune --task seq2seq can teach it to"
+            )
+        task = self.task(Continue.name if self.checkpoint.config.causal else Rewrite.name)
+        assert isinstance(task, Writing)
+        return task
+
+    def writer(self, decoding: Decoding, long: Long | None) -> Writer:
+        """It runs on the CPU, whatever the device."""
+        decoder, reading = partial(self.engine.decoder, self.writing), self.reading(self.writing, long)
+        return Writer(self.checkpoint, decoder, decoding, reading.long, self.engine.threads)
 
     def outputs(
         self,
@@ -102,7 +129,12 @@ class Runner:
         share = self.engine.threads / task.inputs_per_text
         ahead, behind = tee(
             (slab, (encode or task.encode)(reading, slab))
-            for slab in slabs(texts, pairs=self.takes_pairs(task), threads=share, problem=task.problem)
+            for slab in slabs(
+                texts,
+                pairs=isinstance(task, Rewrite) or self.takes_pairs(task),
+                threads=share,
+                problem=task.problem,
+            )
         )
         results = self.network(task, (encoded for _, encoded in ahead))
         for values, (slab, encoded) in zip(results, behind, strict=True):

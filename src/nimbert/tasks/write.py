@@ -42,7 +42,7 @@ class Writing(Trainable):
     """Its network is given the right text, and says how surprising each token is. `generation` writes."""
 
     per_token: ClassVar[bool] = True
-    pairs: ClassVar[bool | None] = None
+    pairs: ClassVar[bool] = False
 
     def features(self, ops: Ops[Tensor], config: ModelConfig) -> Tensor:
         return ops.surprise(next_token_logits(ops, config), ops.input(NEXT))
@@ -139,16 +139,22 @@ class Rewrite(Writing):
 
     name: ClassVar[str] = "seq2seq"
     architecture: ClassVar[str] = "ForConditionalGeneration"
-    loss: ClassVar[str] = "smoothed_next_token"
     start: int = 0
     targets_tokenizer: Tokenizer | None = field(default=None, repr=False, compare=False)
     longest: int = 0  # of the targets that it is trained on
+    smoothed: bool = True
+
+    @property
+    def loss(self) -> str:
+        return "smoothed_next_token" if self.smoothed else "next_token"
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> Self | None:
         if not checkpoint.config.decoder_layers:
             return None
-        return cls(checkpoint.decoder_start, checkpoint.target_tokenizer)
+        # T5 was trained to rule most tokens out, and smoothing would spend its steps on undoing that.
+        smoothed = checkpoint.hub_config["model_type"] != "t5"
+        return cls(checkpoint.decoder_start, checkpoint.target_tokenizer, smoothed=smoothed)
 
     def prepare(self, base: Checkpoint, rows: Rows, seed: int) -> tuple[Self, Rows]:
         if (task := self.of(base)) is None:
@@ -159,6 +165,9 @@ class Rewrite(Writing):
         targets = base.target_tokenizer.whole([example.label[0] for example in train])
         _check_known(base, train, targets)
         return replace(task, longest=max(map(len, targets))), (train, rows[1])
+
+    def probes(self, texts: list[Text]) -> list[Text]:
+        return [(str(text), str(text)) for text in texts]
 
     def lesson(self, example: Example) -> Text:
         return example.text, example.label[0]

@@ -19,6 +19,7 @@ from nimbert.backends.cpu.isa import InstructionSet
 
 Type = Any
 F32, I8, I16, I32, I64 = ir.FloatType(), ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64)
+F16 = ir.HalfType()  # only for storage
 ADDRESS, VOID = ir.PointerType(), ir.VoidType()
 
 _current: ContextVar[tuple[Any, InstructionSet]] = ContextVar("function being written")
@@ -118,10 +119,12 @@ class Value:
         return intrinsic("llvm.fabs", self.type, self)
 
     def to(self, element: Type) -> Value:
-        """Convert integers to floats, or to integers of another width."""
+        """Convert integers to floats, or either to another width."""
         kind = vector(element, self.lanes) if self.lanes else element
         if element == self.element:
             return self
+        if F16 in (element, self.element):
+            return Value((builder().fptrunc if element == F16 else builder().fpext)(self.code, kind))
         if element == F32:
             return Value(builder().sitofp(self.code, kind))
         resize = builder().sext if element.width > self.element.width else builder().trunc
@@ -156,7 +159,7 @@ Index = Value | int
 
 
 def size_of(element: Type) -> int:
-    return 4 if element == F32 else int(element.width) // 8
+    return 4 if element == F32 else 2 if element == F16 else int(element.width) // 8
 
 
 def constant(number: float | Sequence[float], element: Type, lanes: int = 0) -> Value:
@@ -286,6 +289,15 @@ def loop(start: Index, stop: Index, step: int = 1) -> Iterator[Value]:
         leave_unless(current < stop)
         yield current
         index.value = current + step
+
+
+def true_lanes(conditions: Value) -> Iterator[Value]:
+    """Loop over those of 64 lanes that hold."""
+    bits = Variable(Value(builder().bitcast(conditions.code, I64)))
+    with repeat() as leave_unless:
+        leave_unless(bits.value._compare("!=", 0))
+        yield Value(builder().cttz(bits.value.code, ir.IntType(1)(1)))
+        bits.value &= bits.value - 1
 
 
 def blocks(width: int, size: int) -> Iterator[tuple[Index, int]]:

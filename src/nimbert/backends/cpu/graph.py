@@ -10,6 +10,8 @@ from nimbert.text.batch import SOURCE, Batch
 
 Rows = Literal["rows", "sequences", "source"]  # what of the batch a tensor has a row for
 RESULT = "result"
+# The inputs of a model that is recorded with a cache: each token's slot, and where its source ends.
+SLOTS, SOURCE_SLOT, SOURCE_END = "slots", "last source slot", "last source position"
 
 
 def span_of(rows: Rows, batch: Batch, first: int, last: int) -> slice:
@@ -54,18 +56,33 @@ class Graph:
         """The multiplications that a site makes for one row."""
         return sum(linear.width * linear.sources[0].width for linear in self.sites[site])
 
+    @cached_property
+    def worth_sharing(self) -> bool:
+        """Whether a helper saves more time than waking it takes."""
+        return sum(map(self.products, self.sites)) > 1 << 21
+
 
 def record(
-    forward: Forward, weights: Weights, longest: int, taps: Collection[str] = (), *, training: bool = False
+    forward: Forward,
+    weights: Weights,
+    longest: int,
+    taps: Collection[str] = (),
+    *,
+    training: bool = False,
+    cached: bool = False,
 ) -> Graph:
-    recorder = _Recorder(weights, longest, taps, training)
+    """If `cached`, attention to earlier tokens and to a source goes by way of a cache."""
+    recorder = _Recorder(weights, longest, taps, training, cached)
     result = forward(recorder)
     return Graph(recorder.nodes, {RESULT: result, **recorder.tapped}, longest)
 
 
 class _Recorder:
-    def __init__(self, weights: Weights, longest: int, taps: Collection[str], training: bool) -> None:
+    def __init__(
+        self, weights: Weights, longest: int, taps: Collection[str], training: bool, cached: bool
+    ) -> None:
         self._weights, self._longest, self._taps, self._training = weights, longest, taps, training
+        self._cached, self._inputs = cached, dict[str, Node]()
         self.nodes: list[Node] = []
         self.tapped: dict[str, Node] = {}
 
@@ -74,7 +91,11 @@ class _Recorder:
         return node
 
     def input(self, name: str, width: int = 0) -> Node:
-        return self._add(Node("input", "source" if name.startswith(SOURCE) else "rows", width, name=name))
+        if name not in self._inputs:
+            self._inputs[name] = self._add(
+                Node("input", "source" if name.startswith(SOURCE) else "rows", width, name=name)
+            )
+        return self._inputs[name]
 
     def embed(self, lookups: Mapping[str, Node], scale: float = 1.0) -> Node:
         tables, ids = tuple(lookups), tuple(lookups.values())
@@ -125,6 +146,19 @@ class _Recorder:
         if tap in self._taps:
             sources += (self.tap(self._add(Node("blank", q.rows, self._longest * heads)), tap),)
         options = {"heads": heads, "scale": scale, "dropout": dropout, "causal": causal, "bias": bias}
+        if self._cached and (causal or q.rows != k.rows):
+            self._add(
+                Node(
+                    "remember",
+                    k.rows,
+                    0,
+                    (self.input(SLOTS if causal else SOURCE + SLOTS), k, v),
+                    tap,
+                    options,
+                )
+            )
+            last_key = map(self.input, (SLOTS, "positions") if causal else (SOURCE_SLOT, SOURCE_END))
+            return self._add(Node("recall", q.rows, v.width, (*last_key, q), tap, options))
         return self._add(Node("attention", q.rows, v.width, sources, tap, options))
 
     def pool(self, x: Node, how: Reduction) -> Node:

@@ -34,7 +34,7 @@ class InstructionSet:
         return bool(self.byte_dot or self.word_dot)
 
 
-_AVX2 = ("avx2", "fma")
+_AVX2 = ("avx2", "fma", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 
 # Best first. Without a byte product, bytes are widened: `vpmaddubsw` is faster, but saturates.

@@ -17,6 +17,8 @@ from nimbert.backends.cpu.schedule import Buffer, Schedule
 class Lowering(Schedule):
     """`int8` names the sites that run in int8."""
 
+    _fetches = 1  # see `multiply`
+
     def __init__(self, graph: Graph, packer: Packer, int8: Mapping[str, Conditioning]) -> None:
         super().__init__(graph, packer.weights, kept=graph.outputs.values())
         self._packer = packer
@@ -43,6 +45,7 @@ class Lowering(Schedule):
                 conditioning is not None,
                 node.options["activation"],
                 residual is not None,
+                self._fetches,
             ),
             node,
             *inputs,

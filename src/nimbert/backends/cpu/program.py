@@ -19,7 +19,6 @@ from nimbert.text.batch import Batch, bounds_of
 
 CHUNK_ROWS = 192  # enough to pay for reading the weights; few enough to stay in cache
 _FEWEST_ROWS = 96  # with fewer for each thread, they do better to share the weights than the rows
-_WORTH_SHARING = 1 << 21  # weights in the linear layers, below which waking a helper costs more than it saves
 Outputs = dict[str, Floats]
 
 
@@ -35,7 +34,6 @@ class Program:
         )  # a burst of callers leaves no more behind
         self._idle.append(self._workspace(0))
         self._attends = any(node.operation == "attention" for node in graph.nodes)
-        self._worth_sharing = sum(map(graph.products, graph.sites)) > _WORTH_SHARING
 
     def run(self, batch: Batch, thread_count: int = 1) -> Outputs:
         """The graph's outputs by name, each with a row for every row, or every sequence, of the batch."""
@@ -69,7 +67,7 @@ class Program:
         }
         chunks = _chunks(batch, thread_count)
         few = len(chunks) == 1 or len(chunks) < thread_count <= LARGEST_TEAM
-        team = thread_count if few and self._worth_sharing else 1
+        team = thread_count if few and self.graph.worth_sharing else 1
         pieces = [partial(self._run_chunk, batch, *chunk, outputs, team) for chunk in chunks]
         return threads.SharedWork(pieces), outputs, not few
 

@@ -59,7 +59,7 @@ class Schedule:
         for node in self._operations:
             getattr(self, f"_{node.operation}")(node)
             for source in dict.fromkeys(node.sources):
-                if self._last_reader.get(source) is node and self.places[source] is not self.places[node]:
+                if self._last_reader.get(source) is node and self.places[source] is not self.places.get(node):
                     self._release(self.places[source])
 
     def _take(self, dtype: type, words: int) -> Buffer:

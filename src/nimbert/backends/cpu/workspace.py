@@ -46,7 +46,6 @@ class Workspace:
 
     def load(self, batch: Batch, first: int, last: int) -> None:
         """Make these sequences the program's input."""
-        self._bounds["sequences"][0] = last - first
         for rows, side in (("rows", batch), ("source", batch.source)):
             if side is not None:
                 self.delimit(rows, side.bounds[first : last + 1] - side.bounds[first])
@@ -57,8 +56,9 @@ class Workspace:
                 len(values), -1
             )
 
-    def delimit(self, rows: str, bounds: Indexes) -> None:
+    def delimit(self, rows: str, bounds: Indexes | list[int]) -> None:
         self._bounds[rows][0] = len(bounds) - 1
+        self._bounds["sequences"][0] = self._bounds["rows"][0]
         self._bounds[rows][1 : len(bounds) + 1] = bounds
 
     def run(self, steps: range, thread_count: int) -> None:

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from nimbert.backends.cpu.codegen import (
     F32,
     I32,
-    I64,
     Index,
     Pointer,
     Value,
     Variable,
-    constant,
     repeat,
     target,
     unify,
@@ -52,11 +50,12 @@ def multiply(
     parts: Value,
     most_rows: int | None = None,
     after_piece: Callable[[Value], None] = lambda _: None,
+    fetches: int = 1,
 ) -> Iterator[tuple[Value, Value, Value]]:
     """Loop over this part's (row, column, `LANES` values) of `x @ panels + bias`.
 
     It may run a row past the last. With `most_rows`, rows go in bands that stay in cache. A piece is
-    one band by one panel.
+    one band by one panel. `fetches` is the most cache lines that a tile asks for at each of its steps.
     """
     tile_rows, vectors = target().tile
     count = round_up(width, vectors * LANES) // (vectors * LANES)
@@ -70,10 +69,8 @@ def multiply(
         panel = Panel(panels, index, x.steps, int8=x.scales is not None)
         row, end = Variable(band * band_rows), minimum((band + 1) * band_rows, x.rows)
         # The tiles of one panel share out the fetching of the next, so that memory is never waited for.
-        pace = minimum(
-            constant(panel.step_bytes, I64) // maximum(minimum(band_rows, x.rows) // tile_rows, 1) + 1,
-            CACHE_LINE,
-        )
+        tiles = maximum((minimum(band_rows, x.rows) + (tile_rows - 1)) // tile_rows, 1)
+        pace = minimum((tiles + (panel.step_bytes - 1)) // tiles, fetches * CACHE_LINE)
         fetched = Variable(*unify(panel.bytes))
 
         # Whole tiles, then one of fewer rows for what is left.
@@ -82,6 +79,11 @@ def multiply(
                 first = row.value
                 leave_unless(first + (height - 2) < end)
                 ahead = panel.address + fetched.value
+
+                def fetch(step: Value, ahead: Pointer = ahead, pace: Value = pace) -> None:
+                    for line in range(fetches):
+                        (ahead + (step * pace + pace * line // fetches)).prefetch()
+
                 initial = panel.biases if x.scales is None else panel.starts
                 sums = tile(
                     panel.product,
@@ -92,7 +94,7 @@ def multiply(
                     (x.stride, 1),
                     panel.weights,
                     panel.step_size,
-                    lambda step, ahead=ahead, pace=pace: (ahead + step * pace).prefetch(),  # type: ignore[misc]
+                    fetch,
                 )
                 for r in range(height):
                     for v, y in enumerate(sums[r]):
@@ -113,6 +115,7 @@ class Linear:
     int8: bool
     activation: Activation | None
     residual: bool
+    fetches: int = 1
 
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
         bounds, x, x_scales, panels, residual, out = arguments.addresses(I32, *[F32] * 5)
@@ -121,6 +124,6 @@ class Linear:
             inputs = Matrix.quantized(x, x_scales, rows, self.depth)
         else:
             inputs = Matrix(x, None, rows, self.depth, stride(self.depth))
-        for row, column, y in multiply(inputs, panels, self.width, part, parts):
+        for row, column, y in multiply(inputs, panels, self.width, part, parts, fetches=self.fetches):
             at, y = row * stride(self.width) + column, activate(y, self.activation, precise=not self.int8)
             out[at] = y + residual.load(at, LANES) if self.residual else y
