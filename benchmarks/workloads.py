@@ -11,6 +11,7 @@ DATA = Path(os.environ.get("NIMBERT_DATA") or Path(__file__).parents[2] / "share
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 BERT = "google-bert/bert-base-uncased"
+GPT2, T5 = "openai-community/gpt2", "google-t5/t5-small"
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from typer.main import get_command
 
 import nimbert
 from nimbert.cli.commands import app
+from nimbert.generation.settings import Decoding
 
 ROWS = [
     {"id": str(i), "body": f"film {i}, was {word}", "label": word}
@@ -134,6 +135,23 @@ def test_embed(cli, model, table, tmp_path):
     )
 
 
+def test_generate_keeps_columns_or_streams(cli, twin):
+    options = "--precision", "fp32", "--max-new-tokens", "6", "--top-p", "0.9", "--seed", "3"
+    model = nimbert.load(twin("t5"), precision="fp32")
+    first, second = model.generate(["a cat", "我的"], max_new_tokens=6, top_p=0.9, seed=3)
+    rows = cli("generate", twin("t5"), *options, stdin="id,text\n1,a cat\n2,我的\n").splitlines()
+    assert json.loads(rows[1]) == {
+        "id": "2",
+        "text": "我的",
+        "predicted_text": second.text,
+        "finish": second.finish,
+    }
+    assert (
+        cli("generate", twin("t5"), *options, "--stream", stdin="a cat\n我的")
+        == f"{first.text}\n{second.text}\n"
+    )
+
+
 def test_info_prints_the_figures_of_the_check(cli, model):
     check = json.loads(cli("info", model, "--json", "--precision", "int8"))["model"]["check"]
     assert f"mean cosine {check['cosine']:.5f}" in cli("info", model, "--precision", "int8")
@@ -153,4 +171,5 @@ def test_bad_input_gets_one_line(cli, model, table, tmp_path):
 @pytest.mark.parametrize("name", get_command(app).commands)
 def test_a_command_has_the_options_of_its_function(name):
     options = {parameter.name for parameter in get_command(app).commands[name].params} - {"json"}
-    assert options == set(inspect.signature(getattr(nimbert, name)).parameters)
+    taken = set(inspect.signature(getattr(nimbert, name)).parameters)
+    assert options == (taken - {"decoding"} | set(Decoding.__annotations__) if "decoding" in taken else taken)

@@ -4,34 +4,13 @@ import numpy as np
 import pytest
 import torch
 from twins import assert_same, cosines
-from writers import PROMPTS, WRITERS, their_logits
+from writers import WRITERS, our_logits, taught, their_logits
 
 import nimbert
-from nimbert.backends.cpu import isa
-from nimbert.backends.cpu.graph import RESULT, record
-from nimbert.backends.cpu.packing import Packer
-from nimbert.backends.cpu.program import Program
-from nimbert.models.transformer import body_shapes, is_sinusoidal, next_token_logits
+from nimbert.models.transformer import is_sinusoidal
 from nimbert.runtime.network import Network
 from nimbert.training import int8
 from nimbert.training.supervised import objective_for
-
-
-def taught(name):
-    model = nimbert.load(name, precision="fp32")
-    task, config = model.runner.task(), model.checkpoint.config
-    texts = (
-        [f"{text} a" for text in PROMPTS] if config.causal else list(zip(PROMPTS, PROMPTS[::-1], strict=True))
-    )
-    weights = model.checkpoint.weights(body_shapes(config) | task.head_shapes(config))
-    return task, config, weights, texts, task.encode(model.runner.reading(task, None), texts)
-
-
-def our_logits(name):
-    _, config, weights, texts, encoded = taught(name)
-    graph = record(lambda ops: next_token_logits(ops, config), weights, config.max_tokens)
-    logits = Program(graph, Packer(weights, "", isa.chosen()), {}).run(encoded.windows, 2)[RESULT]
-    return zip(texts, np.split(logits, encoded.windows.bounds[1:-1]), strict=True)
 
 
 @pytest.mark.parametrize("family", WRITERS)

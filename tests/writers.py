@@ -8,6 +8,13 @@ from functools import cache
 import numpy as np
 from twins import HAN, POSITIONS, WORDS
 
+import nimbert
+from nimbert.backends.cpu import isa
+from nimbert.backends.cpu.graph import RESULT, record
+from nimbert.backends.cpu.packing import Packer
+from nimbert.backends.cpu.program import Program
+from nimbert.models.transformer import body_shapes, next_token_logits
+
 _GPT = {"n_embd": 78, "n_head": 3, "n_layer": 2, "n_positions": POSITIONS}
 _T5 = {"d_model": 78, "d_kv": 20, "num_heads": 3, "num_layers": 3, "num_decoder_layers": 2, "d_ff": 100}
 _T5 |= {
@@ -124,6 +131,23 @@ def _marian_tokenizer(folder, letters):
 
 def _numbered(tokens):
     return {token: number for number, token in enumerate(dict.fromkeys(tokens))}
+
+
+def taught(name):
+    model = nimbert.load(name, precision="fp32")
+    task, config = model.runner.task(), model.checkpoint.config
+    texts = (
+        [f"{text} a" for text in PROMPTS] if config.causal else list(zip(PROMPTS, PROMPTS[::-1], strict=True))
+    )
+    weights = model.checkpoint.weights(body_shapes(config) | task.head_shapes(config))
+    return task, config, weights, texts, task.encode(model.runner.reading(task, None), texts)
+
+
+def our_logits(name):
+    _, config, weights, texts, encoded = taught(name)
+    graph = record(lambda ops: next_token_logits(ops, config), weights, config.max_tokens)
+    logits = Program(graph, Packer(weights, "", isa.chosen()), {}).run(encoded.windows, 2)[RESULT]
+    return zip(texts, np.split(logits, encoded.windows.bounds[1:-1]), strict=True)
 
 
 @cache

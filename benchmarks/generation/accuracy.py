@@ -4,23 +4,29 @@ Models are kept in FOLDER. One that is there already is only scored, and a stopp
 """
 
 import argparse
+import gzip
 import random
 import shutil
 import time
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import nimbert
-from benchmarks.workloads import DATA, MINILM
+from benchmarks.workloads import DATA, GPT2, MINILM, T5
 from nimbert.metrics.scores import summary
 
-T5, GPT2 = "google-t5/t5-small", "openai-community/gpt2"
 MULTI30K_FLOOR = 30
 Scored = Iterator[tuple[str, nimbert.Scores]]
 
 
 def _multi30k(split: str) -> tuple[Path, Path]:
     return DATA / f"multi30k/{split}.en.gz", DATA / f"multi30k/{split}.de.gz"
+
+
+def _paragraphs(split: str) -> list[str]:
+    lines = (DATA / f"wikitext2/{split}.txt").read_text(encoding="utf-8").splitlines()
+    return [line for line in lines if len(line) > 200]
 
 
 def _trained(folder: Path, train: object, **options: object) -> Path:
@@ -84,15 +90,35 @@ def minilm(folder: Path) -> Scored:
 
 def rounding(_: Path) -> Scored:
     """Published models under `auto` and in fp32."""
-    lines = (DATA / "wikitext2/test.txt").read_text(encoding="utf-8").splitlines()
-    paragraphs = [line for line in lines if len(line) > 200][:100]
     for precision in ("auto", "fp32"):
-        yield f"GPT-2, {precision}", nimbert.evaluate(GPT2, paragraphs, precision=precision)
+        yield f"GPT-2, {precision}", nimbert.evaluate(GPT2, _paragraphs("test")[:100], precision=precision)
         prefix = "translate English to German: "
         yield f"T5-small, {precision}", _on_multi30k(T5, prefix=prefix, beams=4, precision=precision)
 
 
-CASES = {case.__name__: case for case in (multi30k, tatoeba, scitldr, minilm, rounding)}
+def precisions(folder: Path) -> Scored:
+    """One short epoch in int8 and in fp32. Each run also logs its dev perplexity."""
+    sides = (gzip.decompress(path.read_bytes()).decode().splitlines() for path in _multi30k("train"))
+    pairs = [{"source": source, "target": target} for source, target in zip(*sides, strict=True)]
+    runs = {
+        "gpt2": ("distilbert/distilgpt2", "lm", _paragraphs("valid")[:300]),
+        "t5": (T5, "seq2seq", pairs[:1500]),
+        "bart": (MINILM, "seq2seq", pairs[:4000]),
+        "marian": ("scratch", "seq2seq", pairs),
+    }
+    for (name, (start, task, rows)), precision in product(runs.items(), ("int8", "fp32")):
+        model = _trained(
+            folder / f"{name}-{precision}", rows, model=start, task=task, epochs=1, precision=precision
+        )
+        scores = (
+            nimbert.evaluate(model, _paragraphs("test")[:100])
+            if task == "lm"
+            else _on_multi30k(model, beams=1)
+        )
+        yield f"{name}, trained in {precision}", scores
+
+
+CASES = {case.__name__: case for case in (multi30k, tatoeba, scitldr, minilm, rounding, precisions)}
 
 
 def main() -> None:

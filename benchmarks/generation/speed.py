@@ -15,8 +15,7 @@ from dataclasses import dataclass
 from itertools import product
 
 import nimbert
-from benchmarks.generation.accuracy import GPT2, T5
-from benchmarks.workloads import DATA
+from benchmarks.workloads import DATA, GPT2, T5
 from nimbert import cache
 from nimbert.backends.cpu.threads import available
 
@@ -161,14 +160,10 @@ def compare(name: str, engines: list[str], rounds: int) -> None:
         process.shutdown()
         seconds = statistics.median(times[engine])
         lead = seconds / statistics.median(times[engines[0]])
-        verdict = (
-            f"target {job.target}x {'met' if lead >= job.target else 'MISSED'}"
-            if job.target and engine == "ctranslate2"
-            else ""
-        )
+        verdict = f"target {job.target}x {'met' if lead >= (job.target or 0) else 'MISSED'}"
+        shown = f"{lead:.2f}x {verdict if job.target and engine == 'ctranslate2' else ''}"
         print(
-            f"| {name} | {engine} | {settings[engine]} | {work / seconds:,.1f} {unit} | {lead:.2f}x {verdict} |",
-            flush=True,
+            f"| {name} | {engine} | {settings[engine]} | {work / seconds:,.1f} {unit} | {shown} |", flush=True
         )
 
 

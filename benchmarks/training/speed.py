@@ -11,10 +11,9 @@ from tempfile import TemporaryDirectory
 
 import nimbert
 from benchmarks.training import trainer
-from benchmarks.training.jobs import JOBS, Job
+from benchmarks.training.jobs import JOBS, Job, Rows
 
 MOST_MEMORY, LARGE_MEMORY_TARGET_MB, GPU_TARGET = 0.6, 12_000, 2
-Rows = list[dict[str, str]]
 
 
 def _our_epoch_seconds(job: Job, rows: Rows, precision: str, epochs: int, device: str) -> list[float]:
@@ -32,8 +31,9 @@ def _our_epoch_seconds(job: Job, rows: Rows, precision: str, epochs: int, device
 
     Loop._end_epoch = timed
     options = {"epochs": epochs, "batch_size": job.batch_size, "precision": precision, "device": device}
+    options |= {"model": job.model, "task": job.task, "long": "truncate"}
     with TemporaryDirectory() as folder:
-        nimbert.finetune(rows, f"{folder}/model", dev=rows[:4], model=job.model, long="truncate", **options)
+        nimbert.finetune(rows, f"{folder}/model", dev=rows[:4], **options)
     return [end - begin for begin, end in zip(marks[::2], marks[1::2], strict=False)]
 
 
@@ -50,7 +50,7 @@ def _verdict(met: bool) -> str:
 
 def compare(job: Job, names: list[str], epochs: int, device: str) -> None:
     rows, results = job.rows(), {}
-    tokens = sum(job.token_counts([row["text"] for row in rows]))
+    tokens = job.tokens(rows)
     print(f"\n## {job.name}: {job.steps} batches of {job.batch_size}, {tokens:,} tokens\n")
     print("| Trained by | Tokens/s | nimbert's lead | Peak memory, MB |\n|---|--:|--:|--:|")
     for name in names:

@@ -3,7 +3,7 @@
 import time
 from tempfile import TemporaryDirectory
 
-from benchmarks.training.jobs import LIMIT, Job
+from benchmarks.training.jobs import LIMIT, Job, Rows
 
 _TUNED = {"optim": "adamw_torch_fused", "train_sampling_strategy": "group_by_length"}
 SETTINGS = {
@@ -15,19 +15,31 @@ SETTINGS = {
 }
 
 
-def epoch_seconds(
-    job: Job, rows: list[dict[str, str]], setting: str, epochs: int, device: str
-) -> list[float]:
+def epoch_seconds(job: Job, rows: Rows, setting: str, epochs: int, device: str) -> list[float]:
     import torch
     import transformers
     from transformers import trainer_pt_utils
 
-    labels = sorted({row["label"] for row in rows})
     tokenizer = transformers.AutoTokenizer.from_pretrained(job.model)
     examples = [
-        {**tokenizer(row["text"], truncation=True, max_length=LIMIT), "label": labels.index(row["label"])}
+        tokenizer(row["text"], text_target=row.get("target"), truncation=True, max_length=LIMIT)
         for row in rows
     ]
+    if job.task == "classify":
+        labels, collator = sorted({row["label"] for row in rows}), None
+        examples = [
+            {**one, "label": labels.index(row["label"])} for one, row in zip(examples, rows, strict=True)
+        ]
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(
+            job.model, num_labels=len(labels)
+        )
+    elif job.task == "lm":
+        tokenizer.pad_token = tokenizer.eos_token
+        model = transformers.AutoModelForCausalLM.from_pretrained(job.model)
+        collator = transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False)
+    else:
+        model = transformers.AutoModelForSeq2SeqLM.from_pretrained(job.model)
+        collator = transformers.DataCollatorForSeq2Seq(tokenizer, model)
     # It sorts 50 batches at a time in a file of real size, but fewer in one as small as this.
     grouped = trainer_pt_utils.get_length_grouped_indices
     trainer_pt_utils.get_length_grouped_indices = lambda *given, **named: grouped(*given, 50, **named)
@@ -52,11 +64,13 @@ def epoch_seconds(
             report_to=[],
             **SETTINGS[setting],
         )
-        model = transformers.AutoModelForSequenceClassification.from_pretrained(
-            job.model, num_labels=len(labels)
-        )
         trainer = transformers.Trainer(
-            model, arguments, train_dataset=examples, processing_class=tokenizer, callbacks=[Clock()]
+            model,
+            arguments,
+            collator,
+            train_dataset=examples,
+            processing_class=tokenizer,
+            callbacks=[Clock()],
         )
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train()

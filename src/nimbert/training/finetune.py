@@ -55,7 +55,7 @@ class Tuning:
         # A token that is not in the data gets no gradient, so the optimiser need not carry its row.
         sides = [side.encoded.windows.arrays["tokens"] for side in (self.lessons, self.dev) if side]
         used = np.unique(np.concatenate(sides))
-        if isinstance(self.task, Writing):
+        if isinstance(self.task, Writing) or self.base.config.decoder_layers:  # which read other tokens too
             used = np.arange(self.base.config.vocabulary)
         initial = _initial_weights(self.base, self.task, self.choices.seed)
         borrowed = self.task.borrowed_weights(self.base)
