@@ -1,4 +1,4 @@
-"""The commands in the manual's page on tasks run, with tiny models in the place of published ones."""
+"""The manual's commands for each task run, with tiny models in the place of published ones."""
 
 import re
 import shlex
@@ -9,19 +9,23 @@ from typer.testing import CliRunner
 
 from nimbert.cli.commands import app
 
-PAGE = (ROOT / "docs/tasks.md").read_text(encoding="utf-8")
+PAGE = "".join((ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("tasks", "generation"))
 SECTIONS = dict(re.findall(r"^## (\w+)$[^#]*?^```\n(.*?)```", PAGE, re.DOTALL | re.MULTILINE))
 
 
 @pytest.mark.parametrize(
-    "task", ["classify", "multilabel", "regress", "tag", "answer", "relate", "correct", "embed"]
+    "task",
+    ["classify", "multilabel", "regress", "tag", "answer", "relate", "correct", "embed", "seq2seq", "lm"],
 )
 def test_a_tasks_example(twin, tmp_path, monkeypatch, caplog, task):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
+    base = (
+        twin({"seq2seq": "bart", "lm": "gpt2"}[task]) if task in ("seq2seq", "lm") else twin(head="MaskedLM")
+    )
     for line in SECTIONS[task].splitlines():
         _, *words = shlex.split(line.replace("dslim/bert-base-NER", str(twin(head="TokenClassification"))))
-        quick = ["--model", str(twin(head="MaskedLM")), "--epochs", "1"] if words[0] == "finetune" else []
+        quick = ["--model", str(base), "--epochs", "1"] if words[0] == "finetune" else []
         result = CliRunner().invoke(app, words + quick, catch_exceptions=False)
         assert (result.exit_code, bool(result.stdout)) == (0, True)
     assert f"Task: {task}" in caplog.text or f"--task {task}" in SECTIONS[task]

@@ -130,7 +130,9 @@ def test_a_bert_keeps_its_encoder_when_it_gets_a_decoder(twin, family):
 def test_lm_learns_plain_lines(twin, tmp_path, family):
     (path := tmp_path / "lines.txt").write_text("".join(f"{word}, my cat is good\n\n" for word in WORDS * 4))
     base = twin(family, spread=0.05)
-    model = nimbert.finetune(path, tmp_path / "model", task="lm", dev=path, model=base, epochs=12, lr=5e-3, dropout=0)
+    model = nimbert.finetune(
+        path, tmp_path / "model", task="lm", dev=path, model=base, epochs=12, lr=5e-3, dropout=0
+    )
     before, after = (nimbert.evaluate(one, path) for one in (base, model))
     assert after.rows == 4 * len(WORDS)
     assert after.perplexity < min(3, before.perplexity / 10)
@@ -165,7 +167,13 @@ def test_a_stopped_run_from_scratch_resumes_to_the_same_weights(tmp_path, monkey
 
 def test_a_learnt_vocabulary_writes_any_text_back():
     tokenizer = learn_byte_pairs(["the cat 我的手机"] * 9, 300)
-    assert list(map(tokenizer.decode, zip(tokenizer.encode("the cat 我的").ids))) == ["the", "cat", "我", "的", ""]
+    assert list(map(tokenizer.decode, zip(tokenizer.encode("the cat 我的").ids))) == [
+        "the",
+        "cat",
+        "我",
+        "的",
+        "",
+    ]
     for text in [*TEXTS[:4], " two  spaces\n\ttab 😀 𠀀", "我 的"]:
         assert tokenizer.decode(tokenizer.encode(text).ids) == text
 

@@ -43,6 +43,14 @@ def test_each_tasks_model_of_format_1(task):
     assert nimbert.predict(TASKS / task, stored["rows"], precision="fp32") == rounded(stored["results"])
 
 
+@pytest.mark.parametrize("task", ["lm", "seq2seq"])
+def test_each_writer_of_format_1(task):
+    stored = json.loads((STORED / f"writers-1/{task}.json").read_bytes())
+    assert (
+        nimbert.generate(STORED / "writers-1" / task, stored["rows"], precision="fp32") == stored["results"]
+    )
+
+
 def test_a_checkpoint_with_spans_and_a_threshold_resumes(tmp_path, caplog):
     shutil.copytree(TASKS / "checkpoint.run", tmp_path / "model.run")
     nimbert.finetune(
