@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -100,6 +100,15 @@ class Batch:
         rows = ranges(self.bounds[chosen], self.lengths[chosen])
         arrays = {name: array[rows] for name, array in self.arrays.items()}
         return Batch(bounds_of(self.lengths[chosen]), arrays, self.source and self.source.take(chosen))
+
+
+def even_parts(batch: Batch, count: int) -> list[tuple[int, int]]:
+    """Up to `count` ranges of whole sequences, which take about equal room."""
+    if count <= 1:
+        return [(0, len(batch))] if len(batch) else []
+    bounds = bounds_of(batch.sizes)
+    cuts = np.searchsorted((bounds[:-1] + bounds[1:]) / 2, np.linspace(0, bounds[-1], count + 1))
+    return list(pairwise(np.unique(cuts).tolist()))
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ class Int8Network(Network):
         return torch.device("cpu")
 
     def groups(self, lengths: Indexes) -> Iterator[Indexes]:
-        return runs(lengths, TOKEN_BUDGET)
+        return runs(lengths, TOKEN_BUDGET * self.engine.lanes)
 
     def recalibrate_if_due(self, steps: int, windows: Batch) -> None:
         """Outliers drift as a model learns, so the conditioning follows them."""

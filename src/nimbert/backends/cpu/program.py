@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from nimbert.backends.cpu.packing import Conditioning, Packer
 from nimbert.backends.cpu.workspace import Workspace
 from nimbert.backends.ops import Floats
 from nimbert.memory import round_up
-from nimbert.text.batch import Batch, bounds_of
+from nimbert.text.batch import Batch, even_parts
 
 CHUNK_ROWS = 192  # enough to pay for reading the weights; few enough to stay in cache
 _FEWEST_ROWS = 96  # with fewer for each thread, they do better to share the weights than the rows
@@ -88,12 +88,6 @@ class Program:
 
 
 def _chunks(batch: Batch, thread_count: int) -> list[tuple[int, int]]:
-    """Ranges of whole sequences with about equally many rows, the same number for each thread."""
-    bounds = batch.bounds if batch.source is None else bounds_of(batch.sizes)
-    rows = int(bounds[-1])
-    count = min(round_up(-(-rows // CHUNK_ROWS), thread_count), rows // _FEWEST_ROWS)
-    if count <= 1:
-        return [(0, len(batch))] if len(batch) else []
-    middles = (bounds[:-1] + bounds[1:]) / 2
-    cuts = np.searchsorted(middles, np.linspace(0, rows, count + 1))
-    return list(pairwise(np.unique(cuts).tolist()))
+    """The same number for each thread."""
+    rows = batch.rows if batch.source is None else int(batch.sizes.sum())
+    return even_parts(batch, min(round_up(-(-rows // CHUNK_ROWS), thread_count), rows // _FEWEST_ROWS))

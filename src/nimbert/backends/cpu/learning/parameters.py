@@ -15,10 +15,13 @@ from nimbert.backends.cpu.graph import Graph
 from nimbert.backends.cpu.isa import InstructionSet
 from nimbert.backends.cpu.kernels.layout import stride
 from nimbert.backends.cpu.learning.adamw import AdamW, Update
+from nimbert.backends.cpu.learning.halves import AddHalves
 from nimbert.backends.cpu.learning.repack import Repack
 from nimbert.backends.cpu.packing import Conditioning, int8_panel_bytes, packing_arguments
 from nimbert.backends.ops import Floats, Weights
 from nimbert.memory import aligned_zeros, round_up
+
+_MERGED_AT_ONCE = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,13 @@ class Parameter:
 
     shape: tuple[int, ...]
     weight: Floats
-    gradient: NDArray[Any]  # bfloat16 for a matrix
+    gradients: NDArray[Any]  # one for each lane; in bfloat16 for a matrix
     moments: NDArray[np.int32]
+
+    @property
+    def gradient(self) -> NDArray[Any]:
+        """Where the lanes' are added up."""
+        return self.gradients[0]  # type: ignore[no-any-return]
 
     def plain(self, rows: NDArray[Any]) -> NDArray[Any]:
         """A view without the padding."""
@@ -38,18 +46,20 @@ class Parameter:
 class Site:
     """The input that some linear layers share: its conditioning, and its sums in the last forward pass."""
 
-    def __init__(self, width: int, layers: Sequence[str]) -> None:
+    def __init__(self, width: int, layers: Sequence[str], lanes: int) -> None:
         self.layers = layers
         self.conditioning = Conditioning(np.zeros(width, np.float32), np.ones(width, np.float32))
         self.shift = np.zeros(width, np.float32)
-        self.sums = np.zeros((2, stride(width)), np.float32)
+        self.sums = np.zeros((lanes, 2, stride(width)), np.float32)
 
 
 class Parameters:
     """Those of a graph's linear layers and norms."""
 
-    def __init__(self, graph: Graph, initial: Weights, isa: InstructionSet, thread_count: int) -> None:
-        self._isa, self._threads = isa, thread_count
+    def __init__(
+        self, graph: Graph, initial: Weights, isa: InstructionSet, thread_count: int, lanes: int
+    ) -> None:
+        self._isa, self._threads, self._lanes = isa, thread_count, lanes
         layers = [node.name for node in graph.nodes if node.operation in ("linear", "layer_norm")]
         names = (f"{layer}.{kind}" for layer in layers for kind in ("weight", "bias"))
         shapes = {name: initial[name].shape for name in names if name in initial}
@@ -68,7 +78,7 @@ class Parameters:
             parameter.plain(parameter.weight)[:] = initial[name]
 
         self.sites = {
-            name: Site(linears[0].sources[0].width, [linear.name for linear in linears])
+            name: Site(linears[0].sources[0].width, [linear.name for linear in linears], lanes)
             for name, linears in graph.sites.items()
         }
         sizes = {}
@@ -87,10 +97,13 @@ class Parameters:
         # A product may run a row past the last, up to an even number.
         heights = [round_up(shape[0], 2) if len(shape) == 2 else 1 for shape in shapes.values()]
         sizes = [height * stride(shape[-1]) for height, shape in zip(heights, shapes.values(), strict=True)]
-        memory = [aligned_zeros(sum(sizes), dtype) for dtype in (np.float32, gradient_type, np.int32)]
-        parts = (np.split(whole, list(accumulate(sizes))) for whole in memory)
+        gradients = aligned_zeros(self._lanes * sum(sizes), gradient_type).reshape(self._lanes, -1)
+        memory = aligned_zeros(sum(sizes), np.float32), gradients, aligned_zeros(sum(sizes), np.int32)
+        parts = (np.split(whole, list(accumulate(sizes)), -1) for whole in memory)
         for name, height, *arrays in zip(shapes, heights, *parts, strict=False):
-            self.named[name] = Parameter(shapes[name], *(array.reshape(height, -1) for array in arrays))
+            self.named[name] = Parameter(
+                shapes[name], *(array.reshape(*array.shape[:-1], height, -1) for array in arrays)
+            )
         return Parameter((sum(sizes),), *memory)
 
     def bias(self, layer: str) -> Parameter:
@@ -99,9 +112,31 @@ class Parameters:
             return self.named[f"{layer}.bias"]
         width = self.named[f"{layer}.weight"].shape[0]
         if width not in self._no_biases:
-            weight, gradient = np.zeros((2, 1, stride(width)), np.float32)
-            self._no_biases[width] = Parameter((width,), weight, gradient, np.zeros(0, np.int32))
+            zeros = np.zeros((1 + self._lanes, 1, stride(width)), np.float32)
+            self._no_biases[width] = Parameter((width,), zeros[0], zeros[1:], np.zeros(0, np.int32))
         return self._no_biases[width]
+
+    def merge(self, lanes: int) -> list[Floats]:
+        """Add so many lanes' gradients up in the first, and return sums of the matrices' squares."""
+        self.vectors.gradient[:] = self.vectors.gradients[:lanes].sum(0)
+        halves, size = self.matrices.gradients, self.matrices.gradient.size
+        starts = range(0, size, _MERGED_AT_ONCE)
+        squares = np.zeros((len(starts), 1), np.float32)
+        pieces = [
+            partial(
+                jit.run,
+                AddHalves(),
+                self._isa,
+                np.array([min(_MERGED_AT_ONCE, size - start), lanes, size], np.int64),
+                halves[0, start:],
+                total,
+            )
+            for start, total in zip(starts, squares, strict=True)
+        ]
+        work = threads.SharedWork(pieces)
+        work.offer(self._threads)
+        work.finish()
+        return list(squares)
 
     def pack(self) -> None:
         """Start to bring the int8 forms up to date with the weights and the conditioning."""

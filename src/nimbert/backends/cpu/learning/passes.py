@@ -28,8 +28,10 @@ from nimbert.memory import aligned_zeros, round_up
 class Passes(Schedule):
     """The backward pass ends at the summed embeddings. Of the `tables`, only a tied one is updated here."""
 
-    def __init__(self, graph: Graph, tables: Weights, parameters: Parameters, isa: InstructionSet) -> None:
-        self.result = graph.outputs[RESULT]
+    def __init__(
+        self, graph: Graph, tables: Weights, parameters: Parameters, isa: InstructionSet, lane: int
+    ) -> None:
+        self.result, self._lane = graph.outputs[RESULT], lane
         rereading = ("layer_norm", "attention", "multiply", "surprise", "embed")
         reread = [x for node in graph.nodes if node.operation in rereading for x in node.sources]
         super().__init__(graph, tables, kept=[self.result, *reread])
@@ -68,7 +70,9 @@ class Passes(Schedule):
             self._call(kernel, x, self.places[x], gain, site.shift, scratch, *self._quantized[x])
             # All that the backward pass keeps of a layer's input.
             self._input_panels[x] = self._take(np.uint32, round_up(x.width, BLOCK) // 4)
-            self._call(ColumnsToPanels(x.width), x, self.places[x], self._input_panels[x], site.sums)
+            self._call(
+                ColumnsToPanels(x.width), x, self.places[x], self._input_panels[x], site.sums[self._lane]
+            )
         if activation:
             self._slopes[node] = self._take(np.uint32, stride(node.width) // 4)
         self._call(
@@ -99,7 +103,7 @@ class Passes(Schedule):
 
         columns = self._take(np.uint32, quantized_stride(node.width, self._product))
         scales = np.zeros((2, stride(node.width)), np.float32)
-        self._call(ColumnsToRows(node.width), node, dz, columns, scales, bias.gradient)
+        self._call(ColumnsToRows(node.width), node, dz, columns, scales, bias.gradients[self._lane])
         if dz is not dy or residual is None:
             self._release(dz)
 
@@ -107,7 +111,7 @@ class Passes(Schedule):
         dx = self._gradients.get(x) or self._new_gradient(x)
         self._call(kernel, node, *rows, self._parameters.panels[node.name, "backward"], dx)
 
-        operands = self.earlier_passes, columns, scales, self._input_panels[x], matrix.gradient
+        operands = self.earlier_passes, columns, scales, self._input_panels[x], matrix.gradients[self._lane]
         product = WeightGradient(x.width, node.width)
         self.squares.append(np.zeros(product.most_sums, np.float32))
         self._call(product, node, *operands, self.squares[-1])
@@ -135,7 +139,13 @@ class Passes(Schedule):
             self._gradients.get(x) or self._new_gradient(x),
         )
         self._call(
-            NormWeightGradient(x.width), x, self.places[x], dy, statistics, gain.gradient, bias.gradient
+            NormWeightGradient(x.width),
+            x,
+            self.places[x],
+            dy,
+            statistics,
+            gain.gradients[self._lane],
+            bias.gradients[self._lane],
         )
         self._release(dy, statistics)
 
@@ -197,7 +207,9 @@ class Passes(Schedule):
             table = self._parameters.named[f"{name}.weight"]
             kernel = TiedGradient(node.width, table.shape[0], node.options["scale"])
             self.squares.append(np.zeros(kernel.sums, np.float32))
-            self._call(kernel, node, self.places[node.sources[0]], dy, table.gradient, self.squares[-1])
+            self._call(
+                kernel, node, self.places[node.sources[0]], dy, table.gradients[self._lane], self.squares[-1]
+            )
 
     def _weight_and_bias(self, node: Node) -> tuple[Parameter, Parameter]:
         return self._parameters.named[f"{node.name}.weight"], self._parameters.bias(node.name)
