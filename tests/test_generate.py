@@ -247,6 +247,18 @@ def test_a_prompt_that_does_not_fit_is_refused_unless_it_may_be_cut(twin, tmp_pa
     assert not (tmp_path / "out.csv").exists()
 
 
+@pytest.mark.parametrize("fewest", [0, 66, 70, POSITIONS - 1])
+def test_a_cut_prompt_leaves_room_to_write(twin, fewest):
+    result = loaded(twin("gpt2")).generate("a" * 400, long="truncate", min_new_tokens=fewest)
+    assert len(result.tokens) == max(fewest, 64)
+
+
+def test_the_callers_minimum_outranks_the_models_maximum(ending, tmp_path):
+    folder = shutil.copytree(ending, tmp_path / "model")
+    edit_json(folder / "generation_config.json", max_new_tokens=5)
+    assert len(loaded(folder).generate("a", min_new_tokens=12).tokens) == 12
+
+
 def test_empty_input(twin):
     for family in ("gpt2", "t5"):
         assert loaded(twin(family)).generate([]) == []
@@ -265,6 +277,7 @@ def test_empty_input(twin):
         ({"temperature": float("nan")}, "temperature must be a number"),
         ({"top_p": 2}, "top_p must be a number"),
         ({"stop": ""}, "not empty"),
+        ({"stop": 5}, "must be a string"),
         ({"num_beams": 2}, "not 'num_beams'"),
     ],
 )

@@ -138,3 +138,11 @@ def test_every_layout_gives_the_same_scores(tmp_path):
 def test_what_cannot_be_scored_is_refused(sources, options, message):
     with pytest.raises(NimbertError, match=message):
         nimbert.score(*sources, **options)
+
+
+def test_what_generate_wrote_is_scored_against_the_right_column(tmp_path):
+    rows = [{"prompt": "say it now", "response": "a b c d e", "text": "a b c d x", "finish": "end"}] * 2
+    (piped := tmp_path / "out").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    assert nimbert.score(piped, rows).bleu == nimbert.score(["a b c d x"] * 2, ["a b c d e"] * 2).bleu < 1
+    with pytest.raises(NimbertError, match="cannot tell which column"):
+        nimbert.score([{"text": "the source text", "translation": "what was written"}], ["a"])

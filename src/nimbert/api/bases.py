@@ -19,6 +19,7 @@ from nimbert.training.recipe import Start, default_model
 from nimbert.training.starts import SCRATCH, from_encoder, from_scratch
 
 log = logging.getLogger("nimbert")
+_ONLY_REWRITE = ("t5", "marian")
 _ENOUGH_FOR_SCRATCH = 10_000  # rows
 
 
@@ -27,7 +28,7 @@ def task_of_start(model: Name | None) -> str | None:
     if model is None or model == SCRATCH:
         return model and Rewrite.name
     kind = folders.read_json(folders.locate(str(model)) / "config.json").get("model_type")
-    return Rewrite.name if kind in ("t5", "marian") else None
+    return Rewrite.name if kind in _ONLY_REWRITE else None
 
 
 def open_base(model: Name | None, data: Labelled, seed: int) -> tuple[Checkpoint, Start]:
@@ -43,9 +44,8 @@ def open_base(model: Name | None, data: Labelled, seed: int) -> tuple[Checkpoint
     if isinstance(task, Rewrite) and not base.config.writes:
         log.info("%s has only an encoder, so the decoder starts as a copy of that", base.name)
         return from_encoder(base), "encoder"
-    labels_texts = type(task) in (Classify, Multilabel, Regress) and base.hub_config["model_type"] not in (
-        "t5",
-        "marian",
+    labels_texts = (
+        type(task) in (Classify, Multilabel, Regress) and base.hub_config["model_type"] not in _ONLY_REWRITE
     )
     if base.config.writes and not (isinstance(task, Writing) or labels_texts):
         raise NimbertError(f"{base.name} was made to write, and cannot learn {task.name}: start from a BERT")

@@ -16,21 +16,23 @@ def asked_columns(
     group: Column | None = None,
 ) -> Columns:
     """Several columns of labels each say whether a row has one of them."""
-    labels = _names(label)
+    labels = column_names(label)
     second, only, tie = (
-        next(iter(_names(one)), None) for one in (pair, labels if len(labels) == 1 else None, group)
+        next(iter(column_names(one)), None) for one in (pair, labels if len(labels) == 1 else None, group)
     )
-    return Columns(_names(text), second, only, tie, labels if len(labels) > 1 else ())
+    return Columns(column_names(text), second, only, tie, labels if len(labels) > 1 else ())
 
 
-def with_targets(data: Source, targets: Source | None, task: str | None, asked: Columns) -> Source:
+def with_targets(
+    data: Source, targets: Source | None, task: str | None, asked: Columns, sheet: str | None
+) -> Source:
     """Sources and targets may be in a file each."""
     if targets is None:
         return data
     if task not in (None, "seq2seq"):
         raise NimbertError(f"a file of targets is for seq2seq, and the task is {task}")
-    return side_by_side(data, targets, asked)
+    return side_by_side(data, targets, asked, sheet)
 
 
-def _names(columns: Column | Sequence[Column] | None) -> tuple[str, ...]:
+def column_names(columns: Column | Sequence[Column] | None) -> tuple[str, ...]:
     return tuple(map(str, [columns] if isinstance(columns, str | int) else columns or []))

@@ -18,7 +18,9 @@ from nimbert.api.loading import Name, load
 from nimbert.backends.cpu.threads import available, thread_count
 from nimbert.checkpoints.checkpoint import REPORT_FILE, Checkpoint
 from nimbert.data import Source
+from nimbert.data.table import row_error
 from nimbert.errors import NimbertError, check_choice, require, whole_number
+from nimbert.metrics import overlap
 from nimbert.metrics.writing import require_metrics
 from nimbert.runtime.calibration import Precision
 from nimbert.runtime.devices import Device, choose_device
@@ -100,8 +102,8 @@ def finetune(
         if dev is None and dev_targets is not None:
             raise NimbertError("--dev-targets needs the sources that go with them, as --dev")
         train, dev = (
-            with_targets(train, targets, task, asked),
-            None if dev is None else with_targets(dev, dev_targets, task, asked),
+            with_targets(train, targets, task, asked, sheet),
+            None if dev is None else with_targets(dev, dev_targets, task, asked, None),
         )
         data = read_labelled(train, dev, task or task_of_start(model), asked, sheet, choices.seed)
         _check_options(data, choices, min_precision)
@@ -138,6 +140,10 @@ def _check_options(data: Labelled, choices: Choices, min_precision: float | None
         raise NimbertError("--freeze trains only the head, and a model that writes has none")
     if isinstance(data.task, Rewrite):
         require_metrics()
+        if long := [one.row for one in data.dev if any(map(overlap.is_too_long, one.label))]:
+            raise row_error(
+                data.names[1], long[0], f"a target of over {overlap.MOST_WORDS:,} words cannot be scored"
+            )
 
 
 def _plan(choices: Choices, base: Checkpoint, start: Start, data: Labelled) -> Recipe:

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
-from nimbert.api.columns import Column
+from nimbert.api.columns import Column, column_names
 from nimbert.data import Source
-from nimbert.data.aligned import REFERENCES, common_length, read_aligned
+from nimbert.data.aligned import CANDIDATES, REFERENCES, common_length, read_aligned
 from nimbert.data.table import row_error
 from nimbert.errors import NimbertError, check_choice
 from nimbert.metrics import overlap
-
-_CANDIDATES = ("predictedtext", "prediction", "candidate", "hypothesis", "output", "text")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,12 +47,10 @@ def score(
         "meteor": overlap.meteor,
         "cider": overlap.cider,
     }
-    asked = [metric] if isinstance(metric, str) else metric or ["bleu", "rouge"]
-    for name in asked:
+    asked = list(metric) if isinstance(metric, list | tuple) else [] if metric is None else [str(metric)]
+    for name in (asked := asked or ["bleu", "rouge"]):
         check_choice("metric", name, list(metrics))
-    corpus = _read_corpus(
-        candidates, references, *(None if one is None else str(one) for one in (text, label))
-    )
+    corpus = _read_corpus(candidates, references, column_names(text), column_names(label))
     found = {name: metrics[name](corpus) for name in dict.fromkeys(asked)}
     scores = {name: value for values, _ in found.values() for name, value in values.items()}
     return TextScores(
@@ -63,13 +59,13 @@ def score(
 
 
 def _read_corpus(
-    candidates: Source, references: Sequence[Source], text: str | None, label: str | None
+    candidates: Source, references: Sequence[Source], text: tuple[str, ...], label: tuple[str, ...]
 ) -> overlap.Corpus:
     if not references:
         raise NimbertError("give at least one source of references")
     (name, ours), *others = sources = [
-        read_aligned(candidates, text, _CANDIDATES, several=False),
-        *(read_aligned(source, label, REFERENCES, several=True) for source in references),
+        read_aligned(candidates, text, CANDIDATES),
+        *(read_aligned(source, label, REFERENCES) for source in references),
     ]
     count = common_length(sources)
     theirs = []

@@ -80,7 +80,9 @@ def evaluate(
     if isinstance(chosen, Rewrite):
         require_metrics()
     asked = asked_columns(text, pair, label)
-    table = _read(model, chosen, with_targets(data, targets, chosen.name, asked), asked, sheet, labelled=True)
+    table = _read(
+        model, chosen, with_targets(data, targets, chosen.name, asked, sheet), asked, sheet, labelled=True
+    )
     if isinstance(chosen, Correct) and table.columns.label is None:
         raise NimbertError(
             f"{table.name} needs a column of right texts beside the wrong ones: name it with --label"

@@ -29,6 +29,8 @@ def write_checkpoint(folder: Path, base: Checkpoint, weights: Weights, changes: 
     write_weights(folder, base.family, {**config, **changes}, stored)
     paths = ("name_or_path", "special_tokens_map_file", "tokenizer_file", "source_spm", "target_spm", "vocab")
     settings = {key: value for key, value in base.tokenizer_settings.items() if key not in paths}
+    if isinstance(padding := changes.get("pad_token_id"), int):
+        settings["pad_token"] = base.tokenizer.backend.id_to_token(padding)
     write_tokenizer(folder, base.tokenizer.backend, {**settings, "model_max_length": base.max_tokens})
     for file in base.piece_files:
         shutil.copyfile(file, folder / file.name)

@@ -10,6 +10,7 @@ from nimbert.data.examples import NO_LABEL, Example, Examples
 from nimbert.data.labels import lists_among, split_labels
 from nimbert.data.spans import Span, mentions, nearest, placed, without_overlaps
 from nimbert.data.table import cell_text, counted, log, quoted, row_error
+from nimbert.data.targets import texts_in
 from nimbert.data.values import structured
 from nimbert.errors import NimbertError
 
@@ -183,11 +184,8 @@ def _right_text(example: Example, notes: _Notes) -> object:
 
 def _references(example: Example, notes: _Notes) -> object:
     cells = [example.cells.get(name) for name in notes.table.columns.flags] or [example.label]
-    values = [cell if isinstance(cell, str) else structured(cell) for cell in cells]
-    items = [item for value in values for item in (value if isinstance(value, list | tuple) else [value])]
-    if any(isinstance(item, dict | list) for item in items):
-        raise ValueError("expected a text, or a list of texts, as the target")
-    if (texts := tuple(filter(None, (cell_text(item).strip() for item in items)))) and example.text.strip():
+    texts = tuple(text.strip() for cell in cells for text in texts_in(cell) if text.strip())
+    if texts and example.text.strip():
         return texts
     notes.add(example, "no source or no target, left out")
     return _LEFT_OUT

@@ -1,6 +1,7 @@
 """From any source to a stream of examples."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from nimbert.data import layouts, relations
@@ -94,8 +95,9 @@ class Examples:
         value = cells.get(column)
         if type(value) is str:
             return value
-        if self.task in ("lm", "seq2seq") and isinstance(value, list | tuple):
-            return " ".join(cell_text(sentence).strip() for sentence in value)
+        sentences = isinstance(value, list | tuple) and all(isinstance(one, str) for one in value)
+        if sentences and self.task in ("lm", "seq2seq"):
+            return " ".join(map(str.strip, value or ()))
         if isinstance(value, list | tuple) and len(value) < 2:
             value = value[0] if value else None
         if isinstance(value, list | tuple | dict | set):
@@ -131,7 +133,9 @@ def read_examples(
     with file_errors():
         table = layouts.flattened(open_table(source, wanted), wanted)
     if table.columns:
-        return Examples(table, *layouts.settle(table, wanted), wanted, labelled=labelled)
+        return Examples(
+            table, *layouts.settle(table, replace(wanted, labelled=labelled)), wanted, labelled=labelled
+        )
     if labelled or table.sample:
         raise NimbertError(f"{table.name} has no rows")
     return Examples(table, task or "classify", Columns(("text",)), wanted, labelled=False)

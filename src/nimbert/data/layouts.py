@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
-from nimbert.data import exports, names, relations, schemes, tokens
-from nimbert.data.columns import choose_columns, named_column, no_choice
+from nimbert.data import exports, names, relations, schemes, targets, tokens
+from nimbert.data.columns import choose_columns, named_column
 from nimbert.data.profile import Profile
 from nimbert.data.spans import copies, mentions
 from nimbert.data.table import Columns, Table, Wanted, cell_text
@@ -29,9 +29,10 @@ def flattened(table: Table, wanted: Wanted) -> Table:
         return exports.label_studio_table(table)
     if wanted.task == "relate" and {"text", "entities", "relations"} <= set(table.columns):
         return relations.doccano_table(table)
-    if wanted.may_be("seq2seq") and _mostly(table, "translation", lambda cell: isinstance(cell, dict)):
-        return Table(table.name, ((row, cells.get("translation") or {}) for row, cells in table.records))
     classes = None if wanted.task or wanted.asked.label else _classes(table)
+    nested = wanted.may_be("seq2seq") and _mostly(table, "translation", lambda cell: isinstance(cell, dict))
+    if nested and not classes and not (wanted.task is None and table.column(wanted.asked.label or "")):
+        return targets.translations_table(table)
     if (
         classes
         and not schemes.look_prefixed(list(map(cell_text, _cells(table, classes))))
@@ -51,7 +52,7 @@ def settle(table: Table, wanted: Wanted) -> tuple[str, Columns]:
     pairs = True if task == "embed" and wanted.labelled else _PAIRS.get(task, wanted.pairs)
     wanted = replace(wanted, task=task, pairs=pairs)
     hints = _HINTS[task](table, wanted) if task in _HINTS else Columns()
-    needs_label = not (task in ("embed", "correct") or hints.flags or wanted.asked.flags)
+    needs_label = not (task in ("embed", "correct", "lm") or hints.flags or wanted.asked.flags)
     columns = choose_columns(table, wanted, hints, needs_label=needs_label)
     clean = task == "correct" and wanted.labelled and columns.label is None
     if clean and not wanted.asked.text and _two_texts(table, columns):
@@ -78,11 +79,12 @@ def _evident_tasks(table: Table, wanted: Wanted) -> Iterator[str]:
             _quotes_contexts(table, hints) if task == "answer" else _explains_all(table, hints)
         ):
             yield task
-    hints = _written_pairs(table, wanted)
+    hints = targets.by_headers(table, wanted)
     if (
         hints.text
         and classes in (None, hints.label)
-        and _holds_sentences(table, hints.label or hints.flags[0])
+        and targets.holds_sentences(table, hints.label or hints.flags[0])
+        and (asked.label or _explains_all(table, hints))
     ):
         yield "seq2seq"
     if classes is None and (hints := _flags(table, wanted)).flags and _explains_all(table, hints):
@@ -190,65 +192,14 @@ def _similarities(table: Table, wanted: Wanted) -> Columns:
     return Columns(pair[:1], pair[1], label) if pair else Columns(label=label)
 
 
-def _written_pairs(table: Table, wanted: Wanted) -> Columns:
-    """By familiar headers. Numbered ones, such as "summary2", are several references."""
-    stems = {name: names.key(name).rstrip("0123456789") for name in table.columns}
-    for source, target in names.WRITING_PAIRS:
-        sources, targets = ([name for name in stems if stems[name] == stem] for stem in (source, target))
-        if len(sources) == 1 and targets:
-            several = len(targets) > 1 and not wanted.asked.label
-            return (
-                Columns(tuple(sources), flags=tuple(targets))
-                if several
-                else Columns(tuple(sources), label=targets[0])
-            )
-    return Columns()
-
-
-def _sources_and_targets(table: Table, wanted: Wanted) -> Columns:
-    """Of just two texts, the source comes first."""
-    asked, remembered = wanted.asked, wanted.remembered
-    recalled = [names.by_header(name, table.columns) for name in remembered.names() if not name.isdigit()]
-    if remembered.label and len(recalled) > 1 and all(recalled):
-        return Columns(
-            tuple(map(str, recalled[: len(remembered.text)])), label=recalled[len(remembered.text)]
-        )
-    if (named := _written_pairs(table, wanted)).text:
-        return named if wanted.labelled else Columns(named.text)
-    taken = set(map(table.column, (*asked.text, asked.label or "", *asked.flags)))
-    free = [
-        name
-        for name in table.columns
-        if name not in taken and not (one := _profile(table, name)).is_id and not one.is_number
-    ]
-    if not wanted.labelled or len(free) != (not asked.text) + (not (asked.label or asked.flags)):
-        if wanted.labelled and not (asked.text and (asked.label or asked.flags)):
-            raise no_choice(
-                table,
-                "name the sources with --text, and the targets with --label "
-                "or, if they are in another file, --targets",
-            )
-        return Columns()
-    return Columns(() if asked.text else (free[0],), label=None if asked.flags or not free else free[-1])
-
-
-def _holds_sentences(table: Table, name: str) -> bool:
-    texts = [
-        " ".join(map(cell_text, cell)) if isinstance(cell, list) else cell_text(cell)
-        for cell in _cells(table, name)
-    ]
-    return len(set(texts)) > 0.8 * len(texts) and 2 * sum(
-        " " in text or len(HAN.findall(text)) > 3 for text in texts
-    ) > len(texts)
-
-
 _HINTS: dict[str, Callable[[Table, Wanted], Columns]] = {
     "tag": _spans,
     "answer": _questions,
     "correct": _spellings,
     "multilabel": _flags,
     "embed": _similarities,
-    "seq2seq": _sources_and_targets,
+    "seq2seq": targets.sources_and_targets,
+    "lm": targets.prompts,
 }
 
 

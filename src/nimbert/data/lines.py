@@ -25,7 +25,7 @@ def lines_table(file: TextFile, head: list[str], wanted: Wanted) -> Table:
         )
     if wanted.labelled and wanted.task == "seq2seq":
         raise NimbertError(
-            f"{file.name} has only one text on each line: name the file of targets with --targets"
+            f"{file.name} has only one text on each line: name the targets with --targets or --dev-targets"
         )
     if wanted.labelled and wanted.task != "correct":  # which can learn from clean text
         raise NimbertError(

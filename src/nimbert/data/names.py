@@ -111,16 +111,23 @@ _LANGUAGES = (
     "英文",
     "中文",
 )
+PROMPT_PAIRS = tuple(
+    product(
+        ("prompt", "instruction", "input", "message", "question"),
+        ("completion", "response", "reply", "output", "answer"),
+    )
+)
 WRITING_PAIRS = (
     *product(
         ("source", "src", "input", "sourcetext", "inputtext", "原文"),
         ("target", "tgt", "output", "targettext", "译文"),
     ),
     *product(
-        ("text", "article", "document", "dialogue", "abstract", "source", "正文", "文本"),
+        ("text", "article", "document", "dialogue", "abstract", "source", "content", "body", "正文", "文本"),
         ("summary", "translation", "highlights", "摘要"),
     ),
     *product(("prompt", "context", "instruction", "message"), ("completion", "response", "reply")),
+    ("instruction", "output"),
 )
 LANGUAGE_PAIRS = tuple(permutations(_LANGUAGES, 2))
 # These words are labels as often as headers, so they count only together.

@@ -36,7 +36,7 @@ def find_separator(head: list[str], wanted: Wanted, *, declared: bool) -> str | 
     if known_headers(_split(lines[:1], ONE_COLUMN)[0], wanted) and (declared or wanted.asked.text):
         return ONE_COLUMN
     tabbed = sum("\t" in line.strip() for line in lines)
-    if tabbed > len(lines) * (0.5 if trusted else 0.9) and (trusted or tabbed > 1):
+    if tabbed > len(lines) * (0.5 if trusted else 0.9) and (trusted or (tabbed > 1 and wanted.task != "lm")):
         return "\t"
     if not trusted:
         return None

@@ -35,6 +35,8 @@ class Lane:
         for search in self.running:
             search.feed(step, max(0, _FREE_ROWS // len(self.running) - 1))
         while self.rows < most_rows and (joining := take(waiting)):
+            if joining.size > session.capacity:
+                raise ValueError("the text does not fit a step")
             fits = step.size + joining.size <= session.capacity
             if not (lease := session.lease(joining.slots, alone=not self.running) if fits else None):
                 waiting.append(joining)

@@ -1,9 +1,9 @@
 """How tokens are chosen: as the caller asks or, where they do not say, as the checkpoint does."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from numbers import Real
 from typing import Any, Literal, TypedDict
 
@@ -66,7 +66,7 @@ class Settings:
     def of(cls, asked: Decoding, checkpoint: Checkpoint) -> "Settings":
         own = {key: value for key, value in checkpoint.generation.items() if value is not None}
         if ignored := [key for key, neutral in _UNSUPPORTED.items() if (own.get(key) or neutral) != neutral]:
-            log.warning("%s asks for %s, which nimbert does not apply", GENERATION_FILE, ", ".join(ignored))
+            _warn_once(checkpoint.name, ", ".join(ignored))
         given = {name: option for name, option in asked.items() if option is not None}
         for name in asked:
             check_choice("an option", name, list(Decoding.__annotations__))
@@ -88,19 +88,18 @@ class Settings:
                 "beams look for the likeliest text, and temperature, top_k and top_p draw one: choose"
             )
         stop = value("stop", (), "stop_strings")
-        stops = (stop,) if isinstance(stop, str) else tuple(stop)
+        stops = tuple(stop) if isinstance(stop, list | tuple) else (stop,)
         if not all(isinstance(one, str) and one for one in stops):
             raise NimbertError("each stop must be a string that is not empty")
-        if (
-            (count("min_new_tokens", 0) or 0) > (count("max_new_tokens", 1) or math.inf)
-            and "min_new_tokens" in given
-            and "max_new_tokens" in given
-        ):
-            raise NimbertError("min_new_tokens is more than max_new_tokens")
+        most = count("max_new_tokens", 1)
+        if most and "min_new_tokens" in given and (fewest := count("min_new_tokens", 0) or 0) > most:
+            if "max_new_tokens" in given:
+                raise NimbertError("min_new_tokens is more than max_new_tokens")
+            most = fewest
         ends = checkpoint.token_ids("eos")
         words = [tuple(run) for run in own.get("bad_words_ids", ()) if not (len(run) == 1 and run[0] in ends)]
         return cls(
-            max_new_tokens=count("max_new_tokens", 1),
+            max_new_tokens=most,
             min_new_tokens=count("min_new_tokens", 0),
             max_length=count("max_length", 1),
             min_length=count("min_length", 0) or 0,
@@ -141,6 +140,11 @@ class Settings:
         return fewest, self.max_new_tokens or max(
             own or max(USUAL_TOKENS, 2 * source), self.min_new_tokens or 0
         )
+
+
+@cache
+def _warn_once(model: str, ignored: str) -> None:
+    log.warning("%s: its %s asks for %s, which nimbert does not apply", model, GENERATION_FILE, ignored)
 
 
 def _number(name: str, value: object, low: float, high: float) -> float:

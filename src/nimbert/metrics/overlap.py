@@ -162,9 +162,13 @@ def _stemmer() -> Callable[[str], str]:
     return cache(PorterStemmer().stem)
 
 
+def is_too_long(text: str) -> bool:
+    return len(text) > MOST_WORDS and len(_words(text)) > MOST_WORDS
+
+
 def _check_lengths(corpus: Corpus, metric: str) -> None:
     for row, (ours, theirs) in enumerate(zip(corpus.candidates, corpus.references, strict=True), 1):
-        if any(len(text) > MOST_WORDS and len(_words(text)) > MOST_WORDS for text in (ours, *theirs)):
+        if any(map(is_too_long, (ours, *theirs))):
             raise NimbertError(f"row {row} has a text of over {MOST_WORDS:,} words, the limit for {metric}")
 
 

@@ -42,6 +42,8 @@ class Writer:
             raise NimbertError(
                 f"{checkpoint.name} can write at most {self._limit - self._continues:,} new tokens"
             )
+        if long == "truncate" and not decoding.get("max_new_tokens"):
+            wanted = max(wanted, min(USUAL_TOKENS, self._limit // 2))
         self._room = self._limit - wanted * self._continues
 
     def problem(self, prompt: Text) -> str | None:
@@ -83,12 +85,7 @@ class Writer:
     def _search(self, tokens: list[int]) -> Search:
         settings, checkpoint = self._settings, self._checkpoint
         if self._continues:
-            room = (
-                self._room
-                if len(tokens) <= self._room or self._asked.get("max_new_tokens")
-                else self._room - min(USUAL_TOKENS, self._limit // 2)
-            )
-            prompt, source = tuple(tokens[-room:]), Tokens()
+            prompt, source = tuple(tokens[-self._room :]), Tokens()
         else:
             prompt, source = (checkpoint.decoder_start,), tuple(shortened(tokens, self._room))
         fewest, most = (len(prompt) + count for count in settings.lengths(len(prompt), len(source)))

@@ -52,7 +52,7 @@ def task_of(checkpoint: Checkpoint, name: str) -> Task:
     check_choice("task", name, list(TASKS))
     task = TASKS[name].of(checkpoint)
     if task is None:
-        can_learn = "; finetune can give it one" if name in TRAINABLE else ""
+        can_learn = "; finetune can give it one" if name in TRAINABLE and not checkpoint.config.writes else ""
         raise NimbertError(f"{checkpoint.name} has no head for the task {name}{can_learn}")
     if isinstance(task, Trainable) and checkpoint.settings.get("task") == name:
         return task.with_saved(checkpoint.settings.get("decoding", {}))

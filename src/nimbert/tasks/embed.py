@@ -58,6 +58,10 @@ class Embed(Trainable):
             )
         chosen: Any = pooling or own.pooling
         check_choice("pooling", chosen, get_args(Pooling))
+        if chosen == "cls" and checkpoint.config.causal:
+            raise NimbertError(
+                f"in {checkpoint.name} the first token sees no other, so pooling cannot be cls"
+            )
         return cls(chosen, own.normalize and chosen != "tokens" if normalize is None else normalize)
 
     def features(self, ops: Ops[Tensor], config: ModelConfig) -> Tensor:
