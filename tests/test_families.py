@@ -8,7 +8,7 @@ import torch
 from twins import PAIRS, POSITIONS, TEXTS, assert_same, reference, reference_scores, scores
 
 import nimbert
-from nimbert.models.transformer import body_shapes
+from nimbert.models.bodies import body_shapes
 from nimbert.runtime.network import Network
 from nimbert.tasks.classify import Classify
 

@@ -15,7 +15,7 @@ from twins import POSITIONS, TEXTS, assert_same, edit_json, edit_weights, refere
 import nimbert
 from nimbert import NimbertError
 from nimbert.api import saving
-from nimbert.models.transformer import body_shapes
+from nimbert.models.bodies import body_shapes
 from nimbert.runtime import network
 from nimbert.tasks.classify import Classify
 from nimbert.training import loop

@@ -10,7 +10,7 @@ from twins import PAIRS, TEXTS, assert_same, reference
 
 import nimbert
 from nimbert import NimbertError
-from nimbert.runtime.gpu import Gpu
+from nimbert.runtime.on_torch import OnTorch
 
 FAMILIES = ["bert", "distilbert", "roberta", "xlm-roberta", "ernie"]
 TAGS = dict(enumerate(["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]))
@@ -52,7 +52,7 @@ def test_the_torch_path_that_a_gpu_takes_agrees_with_the_engine(twin, task):
     model = exact(twin(**changes))
     outputs, gpu = (
         raw(model, texts),
-        Gpu(model.checkpoint.config, model.runner.engine.weights, bf16=False, device="cpu"),
+        OnTorch(model.checkpoint.config, model.runner.engine.weights, bf16=False, device="cpu"),
     )
     (theirs,) = gpu.outputs(model.runner.task(), [outputs.encoded])
     assert_same(*(x[:, 1] if task == "fill" else x for x in (outputs.values, theirs)))

@@ -16,7 +16,7 @@ from nimbert.backends.cpu import isa, jit
 from nimbert.backends.cpu.learning.adamw import AdamW, Update
 from nimbert.backends.cpu.learning.learner import Learner
 from nimbert.backends.torch.ops import TorchOps
-from nimbert.models.transformer import body_shapes
+from nimbert.models.bodies import body_shapes
 from nimbert.runtime import network
 from nimbert.tasks.classify import Classify
 from nimbert.text.batch import Batch, bounds_of, runs

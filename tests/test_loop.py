@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from nimbert.training.history import Validation
 from nimbert.training.launch import Launch
-from nimbert.training.loop import Loop
+from nimbert.training.loop import Course, Loop
 from nimbert.training.optimizer import Optimizer
 from nimbert.training.processes import Processes
 from nimbert.training.recipe import Recipe
@@ -30,9 +30,6 @@ def test_the_best_epoch_is_kept_and_a_stalled_run_stops(tmp_path, ranks, patienc
     value, seen = torch.zeros(1, requires_grad=True), []
 
     class Climb:
-        def __len__(self):
-            return 4
-
         def count(self, examples):
             return len(examples)
 
@@ -46,9 +43,9 @@ def test_the_best_epoch_is_kept_and_a_stalled_run_stops(tmp_path, ranks, patienc
     plan = recipe(epochs=len(ranks), patience=patience)
     run = Run(tmp_path / "out", ALONE, contents={}, settings={}, machine={}, save_every=0)
     with run.held(restart=False):
-        history = Loop(Climb(), Optimizer({"value": value}, plan, ALONE), plan, ALONE, run, validate).train(
-            None
-        )
+        history = Loop(
+            Climb(), Optimizer({"value": value}, plan, ALONE), plan, Course.of_epochs(4, plan), run, validate
+        ).train(None)
     assert (history.epochs, history.best_epoch) == (epochs_run, best)
     assert value.item() == seen[best - 1]
     assert seen == sorted(set(seen))

@@ -18,7 +18,7 @@ from nimbert import NimbertError
 from nimbert.backends.torch import ops
 from nimbert.runtime import network
 from nimbert.runtime.devices import has_gpu
-from nimbert.runtime.gpu import Gpu
+from nimbert.runtime.on_torch import OnTorch
 from nimbert.tasks.embed import Embed
 
 LONG = "the good cat " * 100
@@ -97,7 +97,7 @@ def test_the_tour_quotes_the_code_as_it_is():
 
 
 def on_torch(model, device, *, bf16):
-    gpu = Gpu(model.checkpoint.config, model.runner.engine.weights, bf16=bf16, device=device)
+    gpu = OnTorch(model.checkpoint.config, model.runner.engine.weights, bf16=bf16, device=device)
     (vectors,) = gpu.outputs(
         Embed("mean", False), [model.checkpoint.tokenizer.encode([*TEXTS, LONG], POSITIONS)]
     )

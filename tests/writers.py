@@ -13,7 +13,8 @@ from nimbert.backends.cpu import isa
 from nimbert.backends.cpu.graph import RESULT, record
 from nimbert.backends.cpu.packing import Packer
 from nimbert.backends.cpu.program import Program
-from nimbert.models.transformer import body_shapes, next_token_logits
+from nimbert.models.bodies import body_shapes
+from nimbert.models.transformer import next_token_logits
 
 _GPT = {"n_embd": 78, "n_head": 3, "n_layer": 2, "n_positions": POSITIONS}
 _T5 = {"d_model": 78, "d_kv": 20, "num_heads": 3, "num_layers": 3, "num_decoder_layers": 2, "d_ff": 100}

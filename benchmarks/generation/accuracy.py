@@ -1,23 +1,16 @@
-"""Train models that write, and score them: `python -m benchmarks.generation.accuracy FOLDER [--cases ...]`.
+"""Train and score models that write: `python -m benchmarks.generation.accuracy FOLDER [--cases ...]`."""
 
-Models are kept in FOLDER. One that is there already is only scored, and a stopped run resumes.
-"""
-
-import argparse
 import gzip
 import random
 import shutil
-import time
-from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
 import nimbert
+from benchmarks.cases import Scored, made, run
 from benchmarks.workloads import DATA, GPT2, MINILM, T5
-from nimbert.metrics.scores import summary
 
 MULTI30K_FLOOR = 30
-Scored = Iterator[tuple[str, nimbert.Scores]]
 
 
 def _multi30k(split: str) -> tuple[Path, Path]:
@@ -30,11 +23,7 @@ def _paragraphs(split: str) -> list[str]:
 
 
 def _trained(folder: Path, train: object, **options: object) -> Path:
-    if not folder.exists():
-        started = time.perf_counter()
-        nimbert.finetune(train, folder, **options)
-        print(f"{folder.name} took {(time.perf_counter() - started) / 60:.1f} minutes")
-    return folder
+    return made(folder, nimbert.finetune, train, **options)
 
 
 def _translator(folder: Path, **options: object) -> Path:
@@ -118,19 +107,5 @@ def precisions(folder: Path) -> Scored:
         yield f"{name}, trained in {precision}", scores
 
 
-CASES = {case.__name__: case for case in (multi30k, tatoeba, scitldr, minilm, rounding, precisions)}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    chosen = parser.parse_args()
-    chosen.folder.mkdir(parents=True, exist_ok=True)
-    for name in chosen.cases:
-        for variant, scores in CASES[name](chosen.folder):
-            print(f"| {name} | {variant} | {summary(scores.headline())} | {scores.headline()}", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    run(__doc__, multi30k, tatoeba, scitldr, minilm, rounding, precisions)

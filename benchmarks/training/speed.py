@@ -23,9 +23,9 @@ def _our_epoch_seconds(job: Job, rows: Rows, precision: str, epochs: int, device
     logging.getLogger("nimbert").setLevel("ERROR")
     marks, end_epoch = [time.perf_counter()], Loop._end_epoch
 
-    def timed(*arguments: object) -> bool:
+    def timed(*arguments: object, last: bool) -> bool:
         marks.append(time.perf_counter())
-        stalled = end_epoch(*arguments)
+        stalled = end_epoch(*arguments, last=last)
         marks.append(time.perf_counter())
         return stalled
 

@@ -8,8 +8,10 @@ from nimbert.errors import NimbertError
 from nimbert.version import __version__
 
 if TYPE_CHECKING:
+    from nimbert.api.corpora import tfrecord, tokenizer
     from nimbert.api.finetuning import finetune
     from nimbert.api.loading import info, load
+    from nimbert.api.pretraining import pretrain
     from nimbert.api.scoring import TextScores, score
     from nimbert.api.tables import embed, evaluate, generate, predict
     from nimbert.generation.text import Generated
@@ -55,11 +57,16 @@ __all__ = [
     "info",
     "load",
     "predict",
+    "pretrain",
     "score",
+    "tfrecord",
+    "tokenizer",
 ]
 
 # Names are imported when first used, so that `nimbert --help` loads no numerical library.
 _HOMES = {
+    "api.corpora": ("tfrecord", "tokenizer"),
+    "api.pretraining": ("pretrain",),
     "api.finetuning": ("finetune",),
     "api.loading": ("info", "load"),
     "api.scoring": ("TextScores", "score"),

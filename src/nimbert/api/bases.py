@@ -10,6 +10,7 @@ from nimbert.checkpoints.vocabulary import lower_case_if_capitals_are_unknown
 from nimbert.data.table import row_error
 from nimbert.errors import NimbertError
 from nimbert.tasks.classify import Classify
+from nimbert.tasks.correct import Correct
 from nimbert.tasks.multilabel import Multilabel
 from nimbert.tasks.regress import Regress
 from nimbert.tasks.write import Rewrite, Writing
@@ -41,6 +42,8 @@ def open_base(model: Name | None, data: Labelled, seed: int) -> tuple[Checkpoint
     base = read_checkpoint(str(model))
     if lower_case_if_capitals_are_unknown(base.tokenizer.backend, base.tokenizer_settings):
         log.info("Its vocabulary has no capitals, so texts will be lower-cased")
+    if base.config.needs_torch and isinstance(task, Rewrite | Correct):
+        raise NimbertError(f"{base.name} cannot learn {task.name}: start from a BERT")
     if isinstance(task, Rewrite) and not base.config.writes:
         log.info("%s has only an encoder, so the decoder starts as a copy of that", base.name)
         return from_encoder(base), "encoder"

@@ -1,10 +1,12 @@
 """Between the options that name columns and what the data layer takes and gives."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
-from nimbert.data import Columns, Source
+from nimbert.data import Columns, Source, records
 from nimbert.data.aligned import side_by_side
 from nimbert.errors import NimbertError
+from nimbert.pretraining.vocabulary import open_tokenizer
 
 Column = str | int  # a header, or a number from 1
 
@@ -32,6 +34,22 @@ def with_targets(
     if task not in (None, "seq2seq"):
         raise NimbertError(f"a file of targets is for seq2seq, and the task is {task}")
     return side_by_side(data, targets, asked, sheet)
+
+
+def from_records(data: Source, model: object) -> Source:
+    """A TFRecord file's ids are those of the model's vocabulary."""
+    if not records.is_named_so(data):
+        return data
+    if model is None:
+        raise NimbertError(
+            f"{data} holds token ids: name the model whose vocabulary they are from with --model"
+        )
+    vocabulary = open_tokenizer(str(model))
+
+    def spell(ids: list[int]) -> str:
+        return " ".join(str(vocabulary.id_to_token(token)) for token in ids).replace(" ##", "")
+
+    return records.classification_table(Path(str(data)).expanduser(), vocabulary.get_vocab_size(), spell)
 
 
 def column_names(columns: Column | Sequence[Column] | None) -> tuple[str, ...]:

@@ -2,28 +2,26 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import get_args
 
-import xxhash
-
-from nimbert import atomic, messages
+from nimbert import messages
 from nimbert.api import saving
 from nimbert.api.bases import check_fit, open_base, task_of_start
-from nimbert.api.columns import Column, asked_columns, with_targets
+from nimbert.api.columns import Column, asked_columns, from_records, with_targets
 from nimbert.api.judging import check_min_precision
 from nimbert.api.labelled import Labelled, read_labelled
 from nimbert.api.loading import Name, load
-from nimbert.backends.cpu.threads import available, thread_count
+from nimbert.api.runs import Job
 from nimbert.checkpoints.checkpoint import REPORT_FILE, Checkpoint
 from nimbert.data import Source
 from nimbert.data.table import row_error
-from nimbert.errors import NimbertError, check_choice, require, whole_number
+from nimbert.errors import NimbertError, check_choice
 from nimbert.metrics import overlap
 from nimbert.metrics.writing import require_metrics
 from nimbert.runtime.calibration import Precision
-from nimbert.runtime.devices import Device, choose_device
+from nimbert.runtime.devices import Device
 from nimbert.runtime.model import Model
 from nimbert.tasks.catalogue import TRAINABLE, write_model
 from nimbert.tasks.classify import Classify
@@ -32,8 +30,8 @@ from nimbert.tasks.write import Rewrite, Writing
 from nimbert.text.reading import Reading
 from nimbert.text.windows import Long, describe_long
 from nimbert.training.hardware import Hardware, choose_precision
-from nimbert.training.launch import Launch
 from nimbert.training.recipe import Choices, Recipe, Start, plan, plan_writing
+from nimbert.training.starts import digest_of
 
 log = logging.getLogger("nimbert")
 
@@ -77,7 +75,6 @@ def finetune(
     if task is not None:
         check_choice("task", task, list(TRAINABLE))
     check_choice("long", long, get_args(Long))
-    check_choice("precision", precision, get_args(Precision))
     check_min_precision(min_precision)
     choices = Choices(
         epochs=epochs,
@@ -89,15 +86,9 @@ def finetune(
         balance=balance,
         freeze=freeze,
     )
-    launch, seconds = Launch.current(), whole_number("save_every", save_every, least=0)
-    cores = max(1, available() // launch.on_this_machine) if threads is None else thread_count(threads)
-    output = _Output(Path(out).expanduser(), overwrite, restart, seconds, min_precision)
-    saving.check_folder(output.folder, overwrite)
-    for module in ("torch", "tensorboardX", "jinja2"):
-        require(module, extra="train", purpose="fine-tuning")
-    place = choose_device(device, precision)
+    job = Job(out, precision, device, threads, save_every, overwrite)
 
-    with messages.silenced(not launch.leads):
+    with messages.silenced(not job.launch.leads):
         asked = asked_columns(text, pair, label, group)
         if dev is None and dev_targets is not None:
             raise NimbertError("--dev-targets needs the sources that go with them, as --dev")
@@ -105,6 +96,7 @@ def finetune(
             with_targets(train, targets, task, asked, sheet),
             None if dev is None else with_targets(dev, dev_targets, task, asked, None),
         )
+        train, dev = from_records(train, model), None if dev is None else from_records(dev, model)
         data = read_labelled(train, dev, task or task_of_start(model), asked, sheet, choices.seed)
         _check_options(data, choices, min_precision)
         base, start = open_base(model, data, choices.seed)
@@ -113,19 +105,12 @@ def finetune(
             check_fit(base, data)
         recipe = _plan(choices, base, start, data)
         max_pooled = isinstance(data.task, Embed) and data.task.pooling == "max"
-        arithmetic = choose_precision(precision, place, base, freeze=choices.freeze, max_pooled=max_pooled)
-        hardware = Hardware(place, arithmetic, cores)
-        folder = _train_and_save(base, data, long, choices, recipe, hardware, launch, output)
-    return load(folder, threads=threads, device=place)
-
-
-@dataclass(frozen=True)
-class _Output:
-    folder: Path
-    overwrite: bool
-    restart: bool
-    save_every: int
-    min_precision: float | None
+        arithmetic = choose_precision(
+            precision, job.device, base, freeze=choices.freeze, max_pooled=max_pooled
+        )
+        hardware = Hardware(job.device, arithmetic, job.threads)
+        folder = _train_and_save(base, data, long, choices, recipe, hardware, job, restart, min_precision)
+    return load(folder, threads=threads, device=job.device)
 
 
 def _check_options(data: Labelled, choices: Choices, min_precision: float | None) -> None:
@@ -161,27 +146,18 @@ def _train_and_save(
     choices: Choices,
     recipe: Recipe,
     hardware: Hardware,
-    launch: Launch,
-    output: _Output,
+    job: Job,
+    restart: bool,
+    min_precision: float | None,
 ) -> Path:
     from nimbert.training.finetune import Tuning
-    from nimbert.training.processes import Processes
-    from nimbert.training.run import Run
     from nimbert.training.validation import Lessons
 
-    task, folder, number = data.task, output.folder, 1
+    task = data.task
     settings = {name: getattr(recipe, name, value) for name, value in asdict(choices).items()}
-    settings |= {"task": task.name, "long": long, "precision": hardware.precision}
-    processes = Processes(launch, hardware.device)
-    run = Run(
-        folder,
-        processes,
-        contents=data.digests | {"the model to start from": _digest(base)},
-        settings={f"--{name.replace('_', '-')}": value for name, value in settings.items()},
-        machine=hardware.describe(processes.count),
-        save_every=output.save_every,
-    )
-    with run.held(restart=output.restart) as resumed:
+    contents = data.digests | {"the model to start from": digest_of(base)}
+    run = job.run(hardware, contents, settings | {"task": task.name, "long": long})
+    with run.held(restart=restart) as resumed:
         reading = Reading(base.tokenizer, task.limit(base), long)
         lessons, dev = (
             Lessons.of(task, reading, list(map(task.lesson, rows)), task.truths(rows, "")) if rows else None
@@ -195,32 +171,18 @@ def _train_and_save(
             f"in batches of {recipe.batch_size} at learning rate {recipe.lr:.2g}; "
             f"{len(data.dev):,} rows choose the best epoch"
         )
-        tuning = Tuning(base, task, lessons, dev, choices, recipe, hardware)
-        tuned = tuning.train(processes, run, resumed)
-        if launch.leads:
-            with run.writing(), atomic.draft_folder(run.folder / folder.resolve().name) as draft:
-                write_model(draft, base, task, tuned.weights)
-                tuned.weights.clear()  # calibrating needs the room
-                run.copy_events(draft)
-                saved = {"task": task.name, "long": long, "training": tuned.record}
-                saved |= (
-                    {"decoding": {name: getattr(tuned.task, name) for name in task.saved}}
-                    if task.saved
-                    else {}
-                )
-                name = folder.resolve().name
-                saving.complete(
-                    draft, name, saved, data, tuned.history, output.min_precision, hardware.threads
-                )
-                number = saving.free_number(folder, output.overwrite)
-                atomic.publish(draft, saving.numbered(folder, number))
-    folder = saving.numbered(folder, processes.leaders(number))
+        tuned = Tuning(base, task, lessons, dev, choices, recipe, hardware).train(run, resumed)
+
+        def fill(draft: Path) -> None:
+            write_model(draft, base, task, tuned.weights)
+            tuned.weights.clear()  # calibrating needs the room
+            saved = {"task": task.name, "long": long, "training": tuned.record}
+            saved |= (
+                {"decoding": {name: getattr(tuned.task, name) for name in task.saved}} if task.saved else {}
+            )
+            name = job.folder.resolve().name
+            saving.complete(draft, name, saved, data, tuned.history, min_precision, hardware.threads)
+
+        folder = job.publish(run, fill)
     log.info("Saved %s. Its curves and mistakes are in %s", folder, folder / REPORT_FILE)
     return folder
-
-
-def _digest(base: Checkpoint) -> str:
-    """Of the content, and not of how some version of a library writes it."""
-    tables = base.hub_config, base.tokenizer_settings, base.tokenizer.backend.get_vocab()
-    parts = base.digest, *(sorted(table.items()) for table in tables)
-    return xxhash.xxh3_128_hexdigest(ascii(parts).encode())

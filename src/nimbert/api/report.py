@@ -87,7 +87,7 @@ def _curves(history: History) -> list[Chart]:
     def on_dev(score: str) -> Points:
         return [(epoch, result.scores[score]) for epoch, result in enumerate(history.validations, 1)]
 
-    losses = np.array([(n / history.steps_per_epoch, step.loss) for n, step in enumerate(history.steps, 1)])
+    losses = np.array([(n / history.ends[0], step.loss) for n, step in enumerate(history.steps, 1)])
     spans = np.array_split(losses, min(_MOST_POINTS, math.ceil(len(losses) / 4)))
     lines = {"Training": [tuple(span.mean(0).tolist()) for span in spans], "Dev": on_dev("loss")}
     charts = [Chart.of("Loss", "Epoch", lines, ("g", ".3g"), history.best_epoch)]

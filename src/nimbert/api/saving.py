@@ -9,7 +9,13 @@ from typing import Any
 from nimbert import atomic
 from nimbert.api.judging import Answers, choose_threshold
 from nimbert.api.labelled import Labelled
-from nimbert.checkpoints.checkpoint import REPORT_FILE, SAVED_FILES, SETTINGS_FILE, read_checkpoint
+from nimbert.checkpoints.checkpoint import (
+    REPORT_FILE,
+    SAVED_FILES,
+    SETTINGS_FILE,
+    Checkpoint,
+    read_checkpoint,
+)
 from nimbert.checkpoints.folders import read_json
 from nimbert.checkpoints.writing import write_settings
 from nimbert.errors import NimbertError
@@ -66,10 +72,10 @@ def complete(
     """To a folder that holds the weights, add the settings, the int8 calibration and the report."""
     from nimbert.api.report import render_report
 
-    log.info("Calibrating int8 and checking it against fp32")
     settings = settings | {"pairs": data.columns.pair is not None, "columns": asdict(data.columns)}
     write_settings(draft, settings)
-    write_settings(draft, settings := settings | {"calibration": _calibrate(draft, data, threads)})
+    if not (saved := read_checkpoint(str(draft))).config.needs_torch:
+        write_settings(draft, settings := settings | {"calibration": _calibrate(saved, data, threads)})
 
     training, answers, threshold = dict(settings["training"]), None, {}
     if data.dev_is_split:
@@ -98,8 +104,8 @@ def complete(
     (draft / ".gitignore").write_text(f"# It quotes the dev data.\n{REPORT_FILE}\n")
 
 
-def _calibrate(folder: Path, data: Labelled, threads: int) -> dict[str, Any]:
-    saved = read_checkpoint(str(folder))
+def _calibrate(saved: Checkpoint, data: Labelled, threads: int) -> dict[str, Any]:
+    log.info("Calibrating int8 and checking it against fp32")
     task, engine = task_of(saved, data.task.name), Engine(saved, "auto", threads)
     sample, held_out = own_texts(
         list(map(data.task.lesson, data.train)), list(map(data.task.lesson, data.dev)), task.probes

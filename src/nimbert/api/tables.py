@@ -9,9 +9,10 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from nimbert import atomic
-from nimbert.api.columns import Column, asked_columns, with_targets
+from nimbert.api.columns import Column, asked_columns, column_names, from_records, with_targets
 from nimbert.api.judging import Answers, check_min_precision, save_threshold, usable
 from nimbert.api.loading import Name, opened
+from nimbert.api.pretraining import is_pretrained, score_corpus
 from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import SETTINGS_FILE
 from nimbert.data import Columns, Examples, Source, annotated, read_examples, write_rows
@@ -58,7 +59,9 @@ def evaluate(
     """
     check_min_precision(min_precision)
     model = opened(model, precision, threads, device)
-    chosen = model.runner.task(task, labels, template)
+    if (task, labels, label) == (None, None, None) and is_pretrained(model):
+        return score_corpus(model, data, column_names(text))
+    chosen, data = model.runner.task(task, labels, template), from_records(data, model.checkpoint.address)
     if not isinstance(chosen, Trainable):
         raise NimbertError(
             f"{model.checkpoint.name} has no head for labels; finetune can give it one, "
@@ -119,6 +122,7 @@ def predict(
     model = opened(model, precision, threads, device)
     chosen = model.runner.task(task, labels, template)
     detail = model.runner.detail(chosen, all_scores, top_k)
+    data = from_records(data, model.checkpoint.address)
     table = _read(model, chosen, data, asked_columns(text, pair), sheet, labelled=False)
     return _with_results(model, chosen, table, detail, long, out, overwrite)
 

@@ -5,11 +5,14 @@ int32, reaches a threshold. So a mask is the same however a batch is split, on a
 backward pass can make it again for the price of a multiplication.
 """
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
+
+from nimbert.text.batch import SOURCE, Batch
 
 Keys = NDArray[np.int32]
 ROW_KEYS = "row_keys"  # the batch's array that turns dropout on
@@ -32,3 +35,9 @@ def column_keys(site: str, count: int) -> Keys:
 
 def threshold(rate: float) -> int:
     return int(rate * 2**32) - 2**31
+
+
+def with_keys(batch: Batch, stream: object) -> Batch:
+    """Keyed by where each row lies in this batch."""
+    keyed = batch.with_arrays({ROW_KEYS: keys(stream, np.arange(batch.rows))})
+    return replace(keyed, source=batch.source and with_keys(batch.source, (stream, SOURCE)))

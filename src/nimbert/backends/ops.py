@@ -18,6 +18,7 @@ Floats = NDArray[np.float32]
 Weights = Mapping[str, Floats]
 Activation = Literal["gelu", "gelu_tanh", "relu", "silu", "tanh"]
 Reduction = Literal["first", "last", "mean", "max"]
+SURPRISES = 3  # the width of what `Ops.surprise` gives
 
 
 @dataclass(frozen=True)
@@ -82,11 +83,20 @@ class Ops(Protocol[Tensor]):
     def pool(self, x: Tensor, how: Reduction) -> Tensor:
         """Reduce each sequence to one row."""
 
+    def gather(self, x: Tensor, places: Tensor) -> Tensor:
+        """Of each sequence, the rows at these places. The result has the boundaries of `places`."""
+
+    def join(self, left: Tensor, right: Tensor) -> Tensor:
+        """Side by side."""
+
     def normalize(self, x: Tensor) -> Tensor:
         """Scale each row to unit length."""
 
     def surprise(self, logits: Tensor, ids: Tensor) -> Tensor:
-        """Two columns of `-log softmax(logits)`: at the id, and on average, as label smoothing needs."""
+        """Three columns of `-log softmax(logits)`: at the id, on average, and at its least.
+
+        The second is for label smoothing. The third tells a right guess, and has no gradient.
+        """
 
     def tap(self, x: Tensor, name: str) -> Tensor:
         """Return `x`, and offer it to a caller who asks for `name`."""

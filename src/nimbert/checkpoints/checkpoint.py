@@ -17,12 +17,13 @@ from nimbert.models.blocks import Shapes
 from nimbert.models.config import ModelConfig
 from nimbert.models.positions import sinusoids
 from nimbert.models.transformer import is_sinusoidal, output_shapes
+from nimbert.text.spelling import WordTokenizer, word_tokenizer
 from nimbert.text.tokenizer import Tokenizer
 
 SETTINGS_FILE, REPORT_FILE, EVENTS_FILE = "nimbert.json", "report.html", "events.out.tfevents.nimbert"
 GENERATION_FILE = "generation_config.json"
 SAVED_FILES = (
-    *(GENERATION_FILE, *pieces.FILES),
+    *(GENERATION_FILE, "vocab.txt", *pieces.FILES),
     *("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"),
     *(SETTINGS_FILE, REPORT_FILE, EVENTS_FILE, ".gitignore"),
     *("modules.json", "sentence_bert_config.json", "1_Pooling"),
@@ -125,10 +126,14 @@ def read_checkpoint(name: str) -> Checkpoint:
     """Open a folder or a hub model."""
     root = folders.locate(name)
     folder = folders.encoder_folder(root)
-    config_file = folders.first_present(folder, folders.CONFIGS)
+    config_file = folders.first_present(folder, folders.CONFIGS) or folders.only_one(folder, "*options.json")
     if config_file is None:
         raise NimbertError(f"{name} is not a model: it has no config.json")
-    hub_config = {"model_type": "bert", **folders.read_json(config_file)}  # the first BERTs name no type
+    stated = folders.read_json(config_file)
+    hub_config = {
+        "model_type": "elmo" if "char_cnn" in stated else "bert",
+        **stated,
+    }  # as published, they name none
     family = family_of(hub_config)
     if family is None:
         raise NimbertError(
@@ -145,7 +150,10 @@ def read_checkpoint(name: str) -> Checkpoint:
         )
 
     sentences = read_sentence_settings(root)
-    backend, tokenizer_settings = read_tokenizer(folder)
+    published_elmo = config.spelling and not (folder / "tokenizer.json").exists()
+    backend, tokenizer_settings = (word_tokenizer(), {}) if published_elmo else read_tokenizer(folder)
+    if config.body == "xlnet":  # transformers gives it segments only when told to
+        tokenizer_settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
     if sentences.lower_case:
         lower_case(backend, tokenizer_settings)
     if backend.get_vocab_size() > config.vocabulary:
@@ -162,6 +170,8 @@ def read_checkpoint(name: str) -> Checkpoint:
         if config.writes
         else None,
     )
+    if config.spelling:
+        tokenizer = WordTokenizer(backend, config.spelling.characters)
     piece_files = tuple(folder / file for file in pieces.FILES if (folder / pieces.SOURCE_FILE).exists())
     targets = Tokenizer(read_tokenizer(folder, pieces.TARGET_FILE)[0]) if piece_files else tokenizer
 

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+from nimbert.checkpoints.elmo import ELMO
 from nimbert.checkpoints.family import Family, Json
 from nimbert.checkpoints.generators import BART, GATED_T5, GPT, GPT2, MARIAN, T5
+from nimbert.checkpoints.xlnet import XLNET
 
 
 def _encoder(hub: Json) -> Json:
@@ -28,6 +30,7 @@ BERT = Family(
         "dropout": "hidden_dropout_prob",
         "attention_dropout": "attention_probs_dropout_prob",
         "head_dropout": "classifier_dropout",
+        "tied": "tie_word_embeddings",
     },
     names={
         "embeddings.tokens": ".embeddings.word_embeddings",
@@ -96,6 +99,7 @@ DISTILBERT = Family(
         "dropout": "dropout",
         "attention_dropout": "attention_dropout",
         "head_dropout": "seq_classif_dropout",
+        "tied": "tie_word_embeddings",
     },
     names={
         **{
@@ -127,6 +131,8 @@ FAMILIES = {
     "ernie": ERNIE,
     "roberta": ROBERTA,
     "xlm-roberta": replace(ROBERTA, architecture="XLMRoberta"),
+    "xlnet": XLNET,
+    "elmo": ELMO,
     "openai-gpt": GPT,
     "gpt2": GPT2,
     "t5": T5,

@@ -29,6 +29,18 @@ _FUSED = ("query", "key", "value")
 _OUTPUT_BIAS = "final_logits_bias"
 
 
+def without_layer(weight: str) -> tuple[str, str | None]:
+    """The name with "{}" for its layer's number, and that number."""
+    layer = next((part for part in weight.split(".") if part.isdigit()), None)
+    return weight.replace(f".{layer}.", ".{}."), layer
+
+
+def require_values(hub: Json, **values: object) -> None:
+    for key, value in values.items():
+        if hub.get(key) not in (None, value):
+            raise ValueError(f"{key} must be {value}")
+
+
 @dataclass(frozen=True)
 class Family:
     architecture: str  # as in BertForSequenceClassification
@@ -45,9 +57,8 @@ class Family:
         """As in "blocks.0.attention.query.bias" to "bert.encoder.layer.0.attention.self.query.bias"."""
         if weight in ("embeddings.tokens.bias", "head.untied.bias") and self.defaults.get("output_bias"):
             return _OUTPUT_BIAS
-        *path, kind = weight.split(".")
-        layer = next((part for part in path if part.isdigit()), None)
-        module = ".".join("{}" if part == layer else part for part in path)
+        pattern, layer = without_layer(weight)
+        module, _, kind = pattern.rpartition(".")
         name = self.names.get(module, module).format(layer)
         return f"{self.prefix}{name}.{kind}" if name.startswith(".") else f"{name}.{kind}"
 
@@ -81,7 +92,7 @@ class Family:
         return tensors
 
     def _spellings(self, weight: str) -> Iterator[str]:
-        yield (name := self.hub_name(weight))
+        yield from (name := self.hub_name(weight), name.removeprefix(f"{self.prefix}."))
         module, _, kind = name.rpartition(".")
         bare = module.removeprefix(f"{self.prefix}.")
         for path in (module, bare, f"bert.{bare}", *self.aliases * (weight == "embeddings.tokens.weight")):
@@ -98,7 +109,7 @@ class Family:
             raise NimbertError(f"{where}: {error}") from error
         for size in _SIZES:
             if type(fields.get(size)) is not int or fields[size] < 1:
-                raise NimbertError(f"{where}: {self.keys[size]} must be a positive whole number")
+                raise NimbertError(f"{where}: {self.keys.get(size, size)} must be a positive whole number")
         uneven = fields["width"] % fields["heads"] and not fields.get("head_width")
         if max(fields["layers"], fields.get("decoder_layers", 0)) > _MOST_LAYERS or uneven:
             raise NimbertError(f"{where}: the numbers of layers and heads are impossible")

@@ -66,6 +66,18 @@ def first_present(folder: Path, names: tuple[str, ...]) -> Path | None:
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
+def only_one(folder: Path, pattern: str) -> Path | None:
+    """ELMo's files were published under many names."""
+    found = sorted(folder.glob(pattern))
+    if len(found) > 1:
+        found = [file for file in found if "weights" in file.name and "softmax" not in file.name] or found
+    if len(found) > 1:
+        raise NimbertError(
+            f"{folder} holds both {found[0].name} and {found[1].name}: keep one model in a folder"
+        )
+    return found[0] if found else None
+
+
 def encoder_folder(folder: Path) -> Path:
     """Old sentence-transformers models keep the encoder in a folder of its own."""
     modules = read_json(folder / "modules.json", list)
@@ -73,7 +85,7 @@ def encoder_folder(folder: Path) -> Path:
 
 
 def weight_files(folder: Path) -> list[Path]:
-    found = first_present(folder, WEIGHTS)
+    found = first_present(folder, WEIGHTS) or only_one(folder, "*.hdf5")
     if found is None or found.suffix != ".json":
         return [found] if found else []
     return [

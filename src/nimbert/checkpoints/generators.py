@@ -3,19 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from nimbert.checkpoints.family import Family, Json
+from nimbert.checkpoints.family import Family, Json, require_values
 
 _T5_TOKENS = 1024  # it has no limit of its own, and was trained on half of this
 
 
-def _require(hub: Json, **values: object) -> None:
-    for key, value in values.items():
-        if hub.get(key) not in (None, value):
-            raise ValueError(f"{key} must be {value}")
-
-
 def _gpt(hub: Json) -> Json:
-    _require(hub, scale_attn_by_inverse_layer_idx=False, add_cross_attention=False)
+    require_values(hub, scale_attn_by_inverse_layer_idx=False, add_cross_attention=False)
     gelu = (
         {"activation": "gelu_new"}
         if hub.get("afn", "gelu") == "gelu" and "activation_function" not in hub
@@ -152,7 +146,7 @@ GATED_T5 = replace(T5, names=_t5_names("wi_0"))
 
 
 def _bart(hub: Json) -> Json:
-    _require(
+    require_values(
         hub,
         decoder_attention_heads=hub.get("encoder_attention_heads"),
         decoder_ffn_dim=hub.get("encoder_ffn_dim"),

@@ -36,7 +36,11 @@ class WeightFiles:
         self._maps: list[mmap.mmap] = []
         self.digest = _digest(paths)  # names the content, whatever its place and date
         self.tensors = {
-            name: tensor for path in paths for name, tensor in _views(self._content(path)).items()
+            name: tensor
+            for path in paths
+            for name, tensor in (
+                _hdf5(path) if path.suffix == ".hdf5" else _views(self._content(path))
+            ).items()
         }
         self.check(replaced_too=True)
 
@@ -91,6 +95,18 @@ def _views(content: NDArray[np.uint8]) -> Tensors:
             first, last = entry["data_offsets"]
             tensors[name] = content[start + first : start + last].view(dtype).reshape(entry["shape"])
     return tensors
+
+
+def _hdf5(path: Path) -> Tensors:
+    require("h5py", extra="train", purpose=f"reading {path.name}")
+    import h5py
+
+    try:
+        with h5py.File(path) as file:
+            file.visit((names := list[str]()).append)
+            return {name: file[name][()] for name in names if isinstance(file[name], h5py.Dataset)}
+    except OSError as error:
+        raise NimbertError(f"{path} is damaged or cut short: {error}") from error
 
 
 def _float_type(code: str) -> Any:

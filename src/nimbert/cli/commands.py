@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option, Typer
 
 import nimbert
-from nimbert.cli import options, reports
+from nimbert.cli import options, pretraining, reports
 from nimbert.training.launch import Launch
 
 app = Typer(help=nimbert.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -35,10 +35,8 @@ def finetune(
         int | None, Option(help="By default 2 or 3, and more for few rows or many labels.")
     ] = None,
     batch_size: Annotated[int | None, Option(help="By default 32; 16 for few rows, 8 for questions.")] = None,
-    lr: Annotated[
-        float | None, Option(help="The peak learning rate. By default it follows the model's size.")
-    ] = None,
-    dropout: Annotated[float | None, Option(help="By default, the model's own.")] = None,
+    lr: options.Lr = None,
+    dropout: options.Dropout = None,
     patience: Annotated[
         int | None,
         Option(help="Stop after this many epochs with no better dev score. By default half, or 3."),
@@ -51,10 +49,8 @@ def finetune(
     precision: options.TrainingPrecision = "auto",
     device: options.Device = "auto",
     threads: options.Threads = None,
-    save_every: Annotated[int, Option(help="The seconds between checkpoints.")] = 120,
-    restart: Annotated[
-        bool, Option("--restart", help="Discard a stopped run instead of resuming it.")
-    ] = False,
+    save_every: options.SaveEvery = 120,
+    restart: options.Restart = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train a model on labelled data. Run it again to resume."""
@@ -66,7 +62,9 @@ def finetune(
 @app.command()
 def evaluate(
     model: options.Model,
-    data: Annotated[str, Argument(metavar="FILE", help="Labelled texts.")],
+    data: Annotated[
+        str, Argument(metavar="FILE", help="Labelled texts or, for a pretrained model, raw ones.")
+    ],
     targets: options.Targets = None,
     task: options.TaskToScore = None,
     labels: options.Labels = None,
@@ -188,6 +186,10 @@ def score(
     """Compare generated texts with references."""
     scores = nimbert.score(candidates, *references, metric=metric, stem=stem, text=text, label=label)
     reports.print_text_scores(scores, as_json=json)
+
+
+for command in (pretraining.pretrain, pretraining.tokenizer, pretraining.tfrecord):
+    app.command()(command)
 
 
 @app.command()

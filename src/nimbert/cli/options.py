@@ -77,3 +77,7 @@ Output = Annotated[
 Threads = Annotated[int | None, Option(help="By default, every core we may use.", rich_help_panel=_RUNNING)]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace --out if it exists.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+SaveEvery = Annotated[int, Option(help="The seconds between checkpoints.")]
+Restart = Annotated[bool, Option("--restart", help="Discard a stopped run instead of resuming it.")]
+Lr = Annotated[float | None, Option(help="The peak learning rate. By default it follows the model's size.")]
+Dropout = Annotated[float | None, Option(help="By default, the model's own.")]

@@ -12,9 +12,9 @@ _SYSTEM_FILES = ("Thumbs.db", "desktop.ini", "__MACOSX")
 
 
 def folder_table(folder: Path, wanted: Wanted) -> Table:
-    entries = _entries(folder)
-    classes = [entry for entry in entries if entry.is_dir()]
-    files = [file for each in classes for file in _entries(each)] if classes else entries
+    found = entries(folder)
+    classes = [entry for entry in found if entry.is_dir()]
+    files = [file for each in classes for file in entries(each)] if classes else found
     for file in files:
         if file.is_dir():
             raise NimbertError(f"{folder} should hold a folder per class, but {file} is a folder inside one")
@@ -22,12 +22,12 @@ def folder_table(folder: Path, wanted: Wanted) -> Table:
             raise NimbertError(f"{folder} is a folder with tables in it: name one, such as {file}")
     if wanted.labelled and not classes:
         raise NimbertError(f"{folder} has no labels: it should hold a folder per class")
-    if classes and (loose := len(entries) - len(classes)):
+    if classes and (loose := len(found) - len(classes)):
         log.info("%s: skipped %s outside the class folders", folder, counted(loose, "file"))
     return Table(str(folder), _records(folder, files), implicit=True)
 
 
-def _entries(folder: Path) -> list[Path]:
+def entries(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.name[0] != "." and path.name not in _SYSTEM_FILES)
 
 

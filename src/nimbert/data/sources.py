@@ -16,6 +16,7 @@ from nimbert.data.separated import find_separator, separated_table
 from nimbert.data.table import SAMPLE_ROWS, Table, Wanted
 from nimbert.errors import NimbertError, require
 
+PARQUET = b"PAR1\x15"
 Source = str | os.PathLike[str] | Iterable[Any] | Table
 """A path ("-" is standard input), or a DataFrame, a Dataset, a dict of columns or a list of rows."""
 
@@ -38,10 +39,13 @@ def _file_table(path: Path | None, name: str, wanted: Wanted) -> Table:
     start = peek(stream, 5)
     if start.startswith(sheets.SIGNATURES):
         return sheets.sheet_table(stream, name, wanted)
-    if start == b"PAR1\x15":
+    if start == PARQUET:
         return items_table(name, enumerate(_parquet_rows(stream, name), 1))
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix if path else ""
-    return _text_table(TextFile(stream, name), suffix, wanted)
+    return _text_table(TextFile(stream, name), suffix_of(path) if path else "", wanted)
+
+
+def suffix_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _text_table(file: TextFile, suffix: str, wanted: Wanted) -> Table:

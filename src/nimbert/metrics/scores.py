@@ -6,7 +6,7 @@ from typing import ClassVar
 
 _TITLES = {"macro_f1": "macro-F1", "micro_f1": "micro-F1", "pearson": "Pearson", "spearman": "Spearman"}
 _TITLES |= {"bleu": "BLEU", "rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L"}
-_UNBOUNDED = ("rmse", "mae", "perplexity")
+_UNBOUNDED = ("rmse", "mae", "perplexity", "unigram_perplexity")
 
 
 @dataclass(frozen=True, slots=True)

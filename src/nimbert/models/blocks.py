@@ -36,7 +36,7 @@ def attention(
             bias=bias,
         )
 
-    return _sub_layer(ops, config, name, x, gather, "output")
+    return sub_layer(ops, config, name, x, gather, "output")
 
 
 def feed_forward(ops: Ops[Tensor], config: ModelConfig, name: str, x: Tensor) -> Tensor:
@@ -46,14 +46,14 @@ def feed_forward(ops: Ops[Tensor], config: ModelConfig, name: str, x: Tensor) ->
         hidden = ops.linear(x, f"{name}.up", activation=config.activation, dropout=config.activation_dropout)
         return ops.multiply(hidden, ops.linear(x, f"{name}.gate")) if config.gated else hidden
 
-    return _sub_layer(ops, config, name, x, widen, "down")
+    return sub_layer(ops, config, name, x, widen, "down")
 
 
 def norm(ops: Ops[Tensor], config: ModelConfig, name: str, x: Tensor, scale: float = 1.0) -> Tensor:
     return ops.layer_norm(x, name, config.norm_eps, centred=not config.rms_norm, scale=scale)
 
 
-def _sub_layer(
+def sub_layer(
     ops: Ops[Tensor], config: ModelConfig, name: str, x: Tensor, body: Callable[[Tensor], Tensor], last: str
 ) -> Tensor:
     inner = body(norm(ops, config, f"{name}_norm", x) if config.norm_first else x)

@@ -7,6 +7,19 @@ from nimbert.backends.ops import Activation
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class Spelling:
+    """What only ELMo has."""
+
+    characters: int  # in a word, with its marks
+    character_width: int
+    filters: tuple[tuple[int, int], ...]  # how wide, and how many
+    highways: int
+    activation: str
+    clips: tuple[float, float]  # of an LSTM's cell and output
+    skips: bool
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class ModelConfig:
     """The defaults are BERT's."""
 
@@ -16,6 +29,8 @@ class ModelConfig:
     heads: int
     feed_forward: int
     positions: int
+    body: Literal["transformer", "xlnet", "elmo"] = "transformer"
+    spelling: Spelling | None = None
     decoder_layers: int = 0  # of a second stack, which reads the first
     causal: bool = False  # in the first stack, as in GPT
     head_width: int | None = None  # if the heads do not just share the width
@@ -50,6 +65,10 @@ class ModelConfig:
     @property
     def attention_width(self) -> int:
         return self.heads * self.head_width if self.head_width else self.width
+
+    @property
+    def needs_torch(self) -> bool:
+        return self.body != "transformer"
 
     @property
     def writes(self) -> bool:

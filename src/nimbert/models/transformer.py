@@ -1,5 +1,8 @@
 """The Transformer. BERT is its first stack, and GPT that stack made causal. T5 and BART have both stacks."""
 
+from collections.abc import Callable
+from typing import Any
+
 from nimbert.backends.ops import Distances, Ops, Tensor
 from nimbert.models.blocks import Shapes, attention, block_shapes, feed_forward, norm, norm_shapes
 from nimbert.models.config import ModelConfig
@@ -8,16 +11,17 @@ from nimbert.text.batch import SHIFTED, SOURCE
 
 TOKEN_TABLE = "embeddings.tokens.weight"
 DECODER = "decoder."  # how the second stack's weights start
+Keep = Callable[[Any], Any]
 
 
-def encode(ops: Ops[Tensor], config: ModelConfig, *, first_only: bool = False, side: str = "") -> Tensor:
-    """The last hidden state of every token or, with `first_only`, of each sequence's first."""
+def encode(ops: Ops[Tensor], config: ModelConfig, *, keep: Keep | None = None, side: str = "") -> Tensor:
+    """The last hidden state of every token, or of those that `keep` selects."""
     x = ops.tap(_embed(ops, config, "", side, "tokens"), "embeddings")
     bias = _bias(config, "", causal=config.causal)
     for layer in range(config.layers):
         name, context, last = f"blocks.{layer}", None, layer == config.layers - 1
-        if first_only and last:
-            x, context = ops.pool(x, "first"), x  # from here on, the other tokens are only keys and values
+        if keep and last:
+            x, context = keep(x), x  # from here on, the other tokens are only keys and values
         x = attention(ops, config, f"{name}.attention", x, context, causal=config.causal, bias=bias)
         x = feed_forward(ops, config, f"{name}.feed_forward", x)
         x = ops.tap(_finish(ops, config, "", x) if last else x, name)
@@ -37,7 +41,7 @@ def decode(ops: Ops[Tensor], config: ModelConfig, memory: Tensor, tokens: str = 
 def summarize(ops: Ops[Tensor], config: ModelConfig) -> Tensor:
     """One vector for each sequence, from a token that has seen all of it."""
     if not config.writes:
-        return encode(ops, config, first_only=True)
+        return encode(ops, config, keep=lambda x: ops.pool(x, "first"))
     x = encode(ops, config)
     return ops.pool(x if config.causal else decode(ops, config, x, SHIFTED), "last")
 
@@ -45,7 +49,7 @@ def summarize(ops: Ops[Tensor], config: ModelConfig) -> Tensor:
 def next_token_logits(ops: Ops[Tensor], config: ModelConfig, *, last_only: bool = False) -> Tensor:
     """After every token or, with `last_only`, after each sequence."""
     x = encode(ops, config) if config.causal else decode(ops, config, encode(ops, config, side=SOURCE))
-    return ops.linear(ops.pool(x, "last") if last_only else x, _output_layer(config))
+    return ops.linear(ops.pool(x, "last") if last_only else x, output_layer(config))
 
 
 def _embed(ops: Ops[Tensor], config: ModelConfig, stack: str, side: str, tokens: str) -> Tensor:
@@ -98,7 +102,7 @@ def body_shapes(config: ModelConfig) -> Shapes:
 
 def output_shapes(config: ModelConfig) -> Shapes:
     """What `next_token_logits` needs beside the body."""
-    name = _output_layer(config)
+    name = output_layer(config)
     matrix: Shapes = {} if config.tied else {f"{name}.weight": (config.vocabulary, config.width)}
     return matrix | ({f"{name}.bias": (config.vocabulary,)} if config.output_bias else {})
 
@@ -108,7 +112,7 @@ def is_sinusoidal(config: ModelConfig, weight: str) -> bool:
     return config.position_kind == "sinusoidal" and weight.endswith("embeddings.positions.weight")
 
 
-def _output_layer(config: ModelConfig) -> str:
+def output_layer(config: ModelConfig) -> str:
     return "embeddings.tokens" if config.tied else "head.untied"
 
 

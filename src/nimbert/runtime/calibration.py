@@ -9,6 +9,7 @@ import numpy as np
 from nimbert.backends.cpu.packing import Conditioning
 from nimbert.backends.ops import Floats
 
+NO_INT8 = "XLNet and ELMo run on torch, not in int8: leave out --precision int8"
 Precision = Literal["auto", "fp32", "int8"]
 
 # Tighter than the promised 0.999 and 0.5%, to leave room for texts unlike those of the check.

@@ -12,10 +12,12 @@ from nimbert.backends.cpu.packing import Conditioning, Packer
 from nimbert.backends.cpu.program import Program
 from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import Checkpoint
+from nimbert.errors import NimbertError, require
 from nimbert.generation.settings import Decoding
-from nimbert.models.transformer import body_shapes, encode, next_token_logits
+from nimbert.models.bodies import body_shapes, encode
+from nimbert.models.transformer import next_token_logits
 from nimbert.runtime.calibrate import Calibrator
-from nimbert.runtime.calibration import ARITHMETIC_VERSION, Calibration, Precision
+from nimbert.runtime.calibration import ARITHMETIC_VERSION, NO_INT8, Calibration, Precision
 from nimbert.runtime.pipeline import Pipeline
 from nimbert.runtime.samples import builtin_texts
 from nimbert.runtime.writer import Writer
@@ -33,7 +35,12 @@ _PROBE_CHARACTERS, _PROBE_TOKENS = 400, 24
 class Engine:
     def __init__(self, checkpoint: Checkpoint, precision: Precision, threads: int) -> None:
         self.checkpoint, self.threads, self.isa = checkpoint, threads, isa.chosen()
-        self.precision = "fp32" if precision == "auto" and not self.isa.int8_is_faster else precision
+        if checkpoint.config.needs_torch:
+            require("torch", extra="train", purpose=checkpoint.name)
+            if precision == "int8":
+                raise NimbertError(NO_INT8)
+        exact = checkpoint.config.needs_torch or (precision == "auto" and not self.isa.int8_is_faster)
+        self.precision = "fp32" if exact else precision
         self.weights = checkpoint.weights(body_shapes(checkpoint.config))
         self._heads: set[Task] = set()
         self._packer = Packer(self.weights, checkpoint.digest, self.isa, checkpoint.files.check)

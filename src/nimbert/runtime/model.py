@@ -14,7 +14,8 @@ from nimbert.checkpoints.checkpoint import read_checkpoint
 from nimbert.errors import NimbertError, check_choice, require, whole_number
 from nimbert.generation.settings import Decoding
 from nimbert.generation.text import Generated
-from nimbert.models.transformer import attention_taps, body_shapes, hidden_state_taps
+from nimbert.models.bodies import body_shapes
+from nimbert.models.transformer import attention_taps, hidden_state_taps
 from nimbert.runtime.calibration import Check, Precision
 from nimbert.runtime.devices import Device, choose_device
 from nimbert.runtime.engine import Engine
@@ -82,7 +83,7 @@ class Model:
         self.device = choose_device(device, precision)
         self.checkpoint = checkpoint = read_checkpoint(name)
         engine, on_gpu = Engine(checkpoint, precision, thread_count(threads)), self.device == "cuda"
-        self.runner = Runner(engine, task, on_gpu=on_gpu, bf16=on_gpu and precision == "auto")
+        self.runner = Runner(engine, task, device=self.device, bf16=on_gpu and precision == "auto")
         self.task = self.runner.default
 
     def __repr__(self) -> str:
@@ -250,6 +251,8 @@ class Model:
     def inspect(self, text: Text) -> Inspection:
         """The tokens, and every layer's hidden states and attention in fp32. The text must fit a window."""
         config, tokenizer = self.checkpoint.config, self.checkpoint.tokenizer
+        if config.needs_torch:
+            raise NimbertError("inspect is for the models that the engine runs, so not for XLNet or ELMo")
         encoded = tokenizer.encode(next(slabs([text], pairs=None)), self.checkpoint.max_tokens)
         if encoded.long:
             raise NimbertError(

@@ -3,10 +3,10 @@
 import logging
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,7 +15,7 @@ from nimbert.backends import dropout
 from nimbert.checkpoints.checkpoint import Checkpoint, read_checkpoint
 from nimbert.checkpoints.writing import write_settings
 from nimbert.errors import NimbertError
-from nimbert.models.transformer import body_shapes
+from nimbert.models.bodies import body_shapes
 from nimbert.runtime.inputs import slabs
 from nimbert.runtime.network import Network
 from nimbert.tasks.catalogue import write_model
@@ -58,8 +58,9 @@ class Module(torch.nn.Module):
         if encoded.long:
             log.warning(describe_long(encoded.long, self._limit, self._long))
         if self.training:
-            keys = dropout.keys(int(torch.randint(1 << 62, ())), np.arange(encoded.windows.rows))
-            encoded = encoded.with_arrays({dropout.ROW_KEYS: keys})
+            encoded = replace(
+                encoded, windows=dropout.with_keys(encoded.windows, int(torch.randint(1 << 62, ())))
+            )
         network = Network(self._task, checkpoint.config, self._weights())
         outputs = network.head(network.features(encoded.windows), encoded)
         if isinstance(self._task, Embed) and self._task.pooling == "tokens":

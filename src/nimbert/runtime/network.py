@@ -13,11 +13,11 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from nimbert.backends.dropout import ROW_KEYS
+from nimbert.backends.torch.extra_ops import TorchExtraOps
 from nimbert.backends.torch.ops import TorchOps
 from nimbert.models.config import ModelConfig
 from nimbert.models.transformer import TOKEN_TABLE
-from nimbert.tasks.task import Task
-from nimbert.tasks.write import Writing
+from nimbert.tasks.task import Stages
 from nimbert.text.batch import SOURCE, Batch, Encoded, Indexes, groups, ranges
 
 TOKEN_BUDGET = 2048  # the most whose activations are held at once, for a model of BERT-base's size or less
@@ -29,7 +29,7 @@ _BYTES_A_TOKEN = 1 << 20  # a bound on those activations
 class Network:
     """It runs where its weights are. Windows that carry dropout's keys get dropout."""
 
-    task: Task
+    task: Stages
     config: ModelConfig
     weights: Mapping[str, Tensor]
     bf16: bool = False
@@ -86,7 +86,7 @@ class Network:
         inputs = {name: self._tensor(array) for name, array in windows.arrays.items()}
         if source := windows.source:
             inputs |= {SOURCE + name: self._tensor(array) for name, array in source.arrays.items()}
-        return TorchOps(
+        return TorchExtraOps(
             self.weights, inputs, windows.lengths, self.sparse, source.lengths if source else None
         )
 
@@ -94,6 +94,6 @@ class Network:
         return torch.from_numpy(array).to(self.device, non_blocking=True)
 
 
-def sparse_tables(task: Task, config: ModelConfig) -> list[str]:
+def sparse_tables(task: Stages, config: ModelConfig) -> list[str]:
     """Every row of a table has a gradient if the table also scores the next token."""
-    return [] if isinstance(task, Writing) and config.tied else [TOKEN_TABLE]
+    return [] if config.spelling or (task.scores_tokens and config.tied) else [TOKEN_TABLE]

@@ -1,4 +1,4 @@
-"""Running any of a checkpoint's tasks on a stream of texts, on the CPU engine or a GPU."""
+"""Running any of a checkpoint's tasks on a stream of texts, on the CPU engine or on torch."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -30,17 +30,17 @@ from nimbert.text.tokenizer import Text
 from nimbert.text.windows import Long, describe_long
 
 if TYPE_CHECKING:
-    from nimbert.runtime.gpu import Gpu
+    from nimbert.runtime.on_torch import OnTorch
 
 log = logging.getLogger("nimbert")
 Run = Callable[[Iterable[Encoded]], Iterator[Floats]]
 
 
 class Runner:
-    def __init__(self, engine: Engine, asked_task: str | None, *, on_gpu: bool, bf16: bool) -> None:
+    def __init__(self, engine: Engine, asked_task: str | None, *, device: str, bf16: bool) -> None:
         self.engine, self.checkpoint, self.bf16 = engine, engine.checkpoint, bf16
         self.default = asked_task or own_task(self.checkpoint)
-        self._on_gpu, self._tasks = on_gpu, dict[str, Task]()
+        self._device, self._tasks = device, dict[str, Task]()
         # An encoder that never learnt to embed is more likely a model that was meant to be fine-tuned.
         self._headless = self.default == Embed.name and not (asked_task or self.checkpoint.sentences.declared)
         self._tokenizer_threads = engine.threads if engine.threads < available() else None
@@ -150,19 +150,19 @@ class Runner:
 
     def network(self, task: Task, encoded: Iterable[Encoded]) -> Iterator[Floats]:
         """The head's outputs for each slab."""
-        if self._on_gpu:
+        if self._device == "cuda" or self.checkpoint.config.needs_torch:
             self.engine.load_head(task.core)
-            run: Run = partial(self._gpu.outputs, task.core)
+            run: Run = partial(self._on_torch.outputs, task.core)
         else:
             run = partial(self.engine.pipeline(task.core).outputs, threads=self.engine.threads)
         return _in_parts(run, encoded, task.tokens_at_once) if task.per_token else run(encoded)
 
     @cached_property
-    def _gpu(self) -> "Gpu":
-        from nimbert.runtime.gpu import Gpu
+    def _on_torch(self) -> "OnTorch":
+        from nimbert.runtime.on_torch import OnTorch
 
         self.checkpoint.files.check()
-        return Gpu(self.checkpoint.config, self.engine.weights, bf16=self.bf16)
+        return OnTorch(self.checkpoint.config, self.engine.weights, bf16=self.bf16, device=self._device)
 
 
 def _in_parts(run: Run, encoded: Iterable[Encoded], most_tokens: int) -> Iterator[Floats]:

@@ -57,7 +57,15 @@ class Extract(Trainable):
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> Self | None:
-        return cls() if checkpoint.architecture.endswith(cls.architecture) else None
+        return cls() if checkpoint.architecture.endswith(cls._ending(checkpoint)) else None
+
+    @classmethod
+    def _ending(cls, checkpoint: Checkpoint) -> str:
+        """XLNet's plain name is for a head of another kind."""
+        return cls.architecture + "Simple" * (checkpoint.config.body == "xlnet")
+
+    def hub_config(self, base: Checkpoint) -> dict[str, object]:
+        return {"architectures": [base.family.architecture + self._ending(base)]}
 
     def head(self, ops: Ops[Tensor], features: Tensor, config: ModelConfig) -> Tensor:
         return ops.linear(features, "head.output.span")

@@ -15,8 +15,8 @@ from nimbert.errors import NimbertError, check_choice
 from nimbert.metrics.scores import Scores
 from nimbert.metrics.similarity import evaluate_correlation, evaluate_retrieval
 from nimbert.models.blocks import Shapes
+from nimbert.models.bodies import encode
 from nimbert.models.config import ModelConfig
-from nimbert.models.transformer import encode
 from nimbert.tasks.task import Detail, Mistake, Outputs, Rows, Trainable
 from nimbert.text.batch import Encoded
 from nimbert.text.reading import Reading

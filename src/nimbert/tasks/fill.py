@@ -121,7 +121,7 @@ def word_head_shapes(config: ModelConfig) -> Shapes:
 
 def word_outputs(checkpoint: Checkpoint) -> dict[str, Floats]:
     """The output layer's matrix, which is mostly the token table again, and its bias."""
-    tied, size = checkpoint.hub_config.get("tie_word_embeddings", True), checkpoint.config.vocabulary
+    tied, size = checkpoint.config.tied, checkpoint.config.vocabulary
     matrix, width = TOKEN_TABLE if tied else "head.untied.weight", checkpoint.config.width
     biases = ["head.vocabulary.bias", "head.untied.bias"][:: 1 if tied else -1]  # files may hold only one
     bias = next(filter(checkpoint.has, biases), biases[0])

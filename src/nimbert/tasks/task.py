@@ -13,8 +13,8 @@ from nimbert.data import Example
 from nimbert.generation.settings import Decoding
 from nimbert.metrics.scores import Scores
 from nimbert.models.blocks import Shapes
+from nimbert.models.bodies import encode, summarize
 from nimbert.models.config import ModelConfig
-from nimbert.models.transformer import encode, summarize
 from nimbert.text.batch import Encoded
 from nimbert.text.reading import Reading
 from nimbert.text.tokenizer import Text
@@ -47,17 +47,32 @@ class Mistake(NamedTuple):
     score: float  # the report lists the highest first
 
 
-@dataclass(frozen=True)
-class Task(ABC):
-    """A model in two stages, so that a text of any length can be read a window at a time.
+class Stages(ABC):
+    """A model in two stages, so that a text of any length can be read a window at a time."""
 
-    Its `repr` names it in caches.
-    """
+    per_token: ClassVar[bool] = False  # then a batch says which tokens the head reads
+    scores_tokens: ClassVar[bool] = False  # its first stage ends in the vocabulary
+
+    def features(self, ops: Ops[Tensor], config: ModelConfig) -> Tensor:
+        """From tokens to vectors; its sequences are windows. This stage may run in int8."""
+        return encode(ops, config) if self.per_token else summarize(ops, config)
+
+    @abstractmethod
+    def head(self, ops: Ops[Tensor], features: Tensor, config: ModelConfig) -> Tensor:
+        """From those vectors to outputs; its sequences are whole texts. This stage is always fp32."""
+
+    @abstractmethod
+    def head_shapes(self, config: ModelConfig) -> Shapes:
+        """Of the weights that are stored and trained as they are."""
+
+
+@dataclass(frozen=True)
+class Task(Stages):
+    """From texts to results. Its `repr` names it in caches."""
 
     name: ClassVar[str]
     architecture: ClassVar[str]  # transformers' name for the head, as in BertForMaskedLM
     pairs: ClassVar[bool | None] = None  # whether it takes pairs, if that does not depend on the model
-    per_token: ClassVar[bool] = False  # then `encode` says which tokens the head reads
     tokens_at_once: ClassVar[int] = 8192  # bounds the memory of a head for each token
 
     @classmethod
@@ -76,18 +91,6 @@ class Task(ABC):
     def core(self) -> "Task":
         """The task whose network this one runs."""
         return self
-
-    def features(self, ops: Ops[Tensor], config: ModelConfig) -> Tensor:
-        """From tokens to vectors; its sequences are windows. This stage may run in int8."""
-        return encode(ops, config) if self.per_token else summarize(ops, config)
-
-    @abstractmethod
-    def head(self, ops: Ops[Tensor], features: Tensor, config: ModelConfig) -> Tensor:
-        """From those vectors to outputs; its sequences are whole texts. This stage is always fp32."""
-
-    @abstractmethod
-    def head_shapes(self, config: ModelConfig) -> Shapes:
-        """Of the weights that are stored and trained as they are."""
 
     def borrowed_weights(self, checkpoint: Checkpoint) -> Weights:
         """The head's others, which are made from the checkpoint's and never trained."""

@@ -42,6 +42,7 @@ class Writing(Trainable):
     """Its network is given the right text, and says how surprising each token is. `generation` writes."""
 
     per_token: ClassVar[bool] = True
+    scores_tokens: ClassVar[bool] = True
     pairs: ClassVar[bool] = False
 
     def features(self, ops: Ops[Tensor], config: ModelConfig) -> Tensor:

@@ -13,6 +13,8 @@ Indexes = NDArray[np.int64]
 READ = "read"  # the array that picks the tokens whose vectors go on to a head for each token
 SHIFTED = "shifted"  # the token before each, for a decoder that reads the encoder's own text
 SOURCE = "source."  # how the names of a source's arrays start
+# A model without a source uses that side for the tokens that it predicts: their places, and what they are.
+PICKED, TARGETS = f"{SOURCE}places", f"{SOURCE}tokens"
 
 
 def bounds_of(lengths: ArrayLike) -> Indexes:
@@ -63,8 +65,11 @@ class Batch:
     def of(cls, sequences: Sequence[Sequence[int]]) -> "Batch":
         """With the arrays "tokens" and "positions"."""
         lengths = np.fromiter(map(len, sequences), np.int64, len(sequences))
+        return cls.packed(np.fromiter(chain.from_iterable(sequences), np.int32, lengths.sum()), lengths)
+
+    @classmethod
+    def packed(cls, tokens: NDArray[np.int32], lengths: Indexes) -> "Batch":
         bounds = bounds_of(lengths)
-        tokens = np.fromiter(chain.from_iterable(sequences), np.int32, bounds[-1])
         positions = np.arange(len(tokens)) - bounds[:-1].repeat(lengths)
         return cls(bounds, {"tokens": tokens, "positions": positions.astype(np.int32)})
 

@@ -20,7 +20,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _Side = TypeVar("_Side")
 
 
-class _Template:
+class Template:
     """The special tokens around a text or a pair, learnt by watching the tokenizer add them."""
 
     def __init__(self, backend: tokenizers.Tokenizer, *, pair: bool) -> None:
@@ -33,7 +33,7 @@ class _Template:
             elif len(self.gaps) == side + 1:
                 self.gaps.append([])
         self.size = sum(map(len, self.gaps))
-        self.typed = any(probe.type_ids)
+        self.typed, self.last_type = any(probe.type_ids), max(probe.type_ids, default=0)
 
 
 class Tokenizer:
@@ -49,8 +49,8 @@ class Tokenizer:
     ) -> None:
         self.backend, self.start = backend, start
         self._positions_after = positions_after
-        self._single, self._pair = _Template(backend, pair=False), _Template(backend, pair=True)
-        self._typed = self._pair.typed and token_types > 1
+        self.single, self.pair = Template(backend, pair=False), Template(backend, pair=True)
+        self._typed = self.pair.typed and token_types > 1
 
     def encode(
         self, texts: Sequence[Text], limit: int, long: Long = "window", threads: int | None = None
@@ -63,7 +63,7 @@ class Tokenizer:
 
     def whole(self, texts: list[str], threads: int | None = None) -> list[list[int]]:
         """Each text's tokens, with the marks around them, however many they are."""
-        before, after = self._single.gaps
+        before, after = self.single.gaps
         return [before + ids + after for ids in _in_steps(self._ids, texts, threads)]
 
     def locate(
@@ -73,7 +73,7 @@ class Tokenizer:
 
         The array "owned" picks each of their tokens once, where it has most of the text around it.
         """
-        flat = [_SURROGATE.sub("\ufffd", side) for side in sides_of(texts)]
+        flat = list(map(whole_characters, sides_of(texts)))
         found = list(_in_steps(partial(self.backend.encode_batch, add_special_tokens=False), flat, threads))
         cut = Cut(long, tight=True)
         encoded = self._windows(texts, (side.ids for side in found), limit, cut)
@@ -88,7 +88,7 @@ class Tokenizer:
         # For each window: its tokens of that side, the part of them that it owns, and the marks after them.
         parts = []
         for text, last, origin in zip(texts, lasts, bounds_of(counts).tolist(), strict=False):
-            length, template = len(found[last]), self._single if isinstance(text, str) else self._pair
+            length, template = len(found[last]), self.single if isinstance(text, str) else self.pair
             if isinstance(text, str):
                 spans = cut.text(length, limit - template.size)
             else:
@@ -112,16 +112,16 @@ class Tokenizer:
         sequences: list[list[int]] = []
         second_sides: dict[int, int] = {}  # where token type 1 starts, by sequence
         bounds, too_long = [0], 0
-        before, after = self._single.gaps
-        room, pair_room = limit - self._single.size, limit - self._pair.size
+        before, after = self.single.gaps
+        room, pair_room = limit - self.single.size, limit - self.pair.size
         for text in texts:
             ids = next(sides)
             if not isinstance(text, str):
                 other = next(sides)
                 too_long += len(ids) + len(other) > pair_room
                 for left, right in cut.pair(len(ids), len(other), pair_room):
-                    opening, middle, closing = self._pair.gaps
-                    second_sides[len(sequences)] = self._pair.first_types + left[1] - left[0]
+                    opening, middle, closing = self.pair.gaps
+                    second_sides[len(sequences)] = self.pair.first_types + left[1] - left[0]
                     sequences.append(opening + ids[slice(*left)] + middle + other[slice(*right)] + closing)
             elif len(ids) <= room:
                 sequences.append(before + ids + after)
@@ -129,7 +129,8 @@ class Tokenizer:
                 too_long += 1
                 sequences += (before + ids[start:stop] + after for start, stop in cut.text(len(ids), room))
             bounds.append(len(sequences))
-        return Encoded(self._pack(sequences, second_sides), np.array(bounds), too_long)
+        batch = Batch.of([ids or [self.start or 0] for ids in sequences])  # GPT has no marks around a text
+        return Encoded(self.complete(batch, second_sides), np.array(bounds), too_long)
 
     def rows_of_each(self, texts: Sequence[Text], encoded: Encoded, limit: int) -> Iterator[Indexes | slice]:
         """For each text, the rows among its windows that give each of its tokens once, in order."""
@@ -145,7 +146,7 @@ class Tokenizer:
             )
         (ids,) = self._ids([text])
         starts, stops = (
-            np.array(owned(windows(len(ids), limit - self._single.size))) + len(self._single.gaps[0])
+            np.array(owned(windows(len(ids), limit - self.single.size))) + len(self.single.gaps[0])
         ).T
         starts[0], stops[-1] = 0, limit
         return ranges(bounds[:-1] + starts, stops - starts)
@@ -169,14 +170,17 @@ class Tokenizer:
             mended = [text.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for text in texts]
             return [one.ids for one in self.backend.encode_batch_fast(mended, add_special_tokens=False)]
 
-    def _pack(self, sequences: list[list[int]], second_sides: dict[int, int]) -> Batch:
-        batch = Batch.of([ids or [self.start or 0] for ids in sequences])  # GPT has no marks around a text
+    def complete(self, batch: Batch, second_sides: dict[int, int]) -> Batch:
+        """With the model's other arrays. `second_sides` has where each pair's second text starts."""
         lengths, tokens, positions = batch.lengths, batch.arrays["tokens"], batch.arrays["positions"]
         types = zeros = np.zeros_like(tokens)
         if second_sides and self._typed:
             first_lengths = lengths.copy()
             first_lengths[list(second_sides)] = list(second_sides.values())
             types = (positions >= first_lengths.repeat(lengths)).astype(np.int32)
+        if self._typed and self.pair.last_type > 1:  # XLNet's closing mark is a segment of its own
+            types = types.copy()
+            types[batch.bounds[1:] - 1] = self.pair.last_type
         if self._positions_after is not None:
             counted = tokens != self._positions_after  # a "<pad>" in the text takes no position
             totals, starts = bounds_of(counted), batch.bounds[:-1].repeat(lengths)
@@ -185,6 +189,11 @@ class Tokenizer:
         if self.start is not None:
             arrays[SHIFTED] = np.where(positions > 0, np.roll(tokens, 1), np.int32(self.start))
         return batch.with_arrays(arrays)
+
+
+def whole_characters(text: str) -> str:
+    """Rust accepts no half of a surrogate pair. Places in the text stay as they are."""
+    return _SURROGATE.sub("\ufffd", text)
 
 
 def sides_of(texts: Sequence[Text]) -> list[str]:

@@ -28,9 +28,9 @@ class Events:
                 "train/lr": step.lr,
                 "train/gradient_norm": step.gradient_norm,
             }
-            epoch, within = divmod(number, history.steps_per_epoch)
-            if not within and history.validations:
-                scalars |= {f"dev/{name}": x for name, x in history.validations[epoch - 1].scores.items()}
+            if number in history.ends and history.validations:
+                scores = history.validations[history.ends.index(number)].scores
+                scalars |= {f"dev/{name}": x for name, x in scores.items()}
             self._write(number, step.time, scalars)
         self._written = len(history.steps)
         if history.steps and history.steps[-1].time > self._flushed + _SECONDS_BETWEEN_FLUSHES:

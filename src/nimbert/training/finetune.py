@@ -1,19 +1,16 @@
 """Fine-tuning: from a checkpoint and labelled tokens to new weights."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
 from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import Checkpoint
-from nimbert.models.config import ModelConfig
-from nimbert.models.transformer import TOKEN_TABLE, body_shapes, is_sinusoidal
-from nimbert.runtime.network import Network, sparse_tables
+from nimbert.models.bodies import body_shapes
+from nimbert.models.transformer import TOKEN_TABLE, is_sinusoidal
+from nimbert.runtime.network import Network
 from nimbert.tasks.regress import Regress
 from nimbert.tasks.task import Trainable
 from nimbert.tasks.write import Writing
@@ -21,9 +18,8 @@ from nimbert.text.batch import Encoded, Indexes
 from nimbert.training.hardware import Hardware
 from nimbert.training.history import History
 from nimbert.training.int8 import Int8Network
-from nimbert.training.loop import Loop
-from nimbert.training.optimizer import Optimizer
-from nimbert.training.processes import Processes
+from nimbert.training.loop import Course, Loop
+from nimbert.training.networks import network_for, optimizer_for, torch_threads, with_dropout
 from nimbert.training.recipe import Choices, Recipe
 from nimbert.training.run import Run
 from nimbert.training.supervised import objective_for
@@ -51,30 +47,27 @@ class Tuning:
     recipe: Recipe
     hardware: Hardware
 
-    def train(self, processes: Processes, run: Run, resumed: History | None) -> Tuned:
-        # A token that is not in the data gets no gradient, so the optimiser need not carry its row.
-        sides = [side.encoded.windows.arrays["tokens"] for side in (self.lessons, self.dev) if side]
-        used = np.unique(np.concatenate(sides))
-        if isinstance(self.task, Writing) or self.base.config.decoder_layers:  # which read other tokens too
-            used = np.arange(self.base.config.vocabulary)
-        initial = _initial_weights(self.base, self.task, self.choices.seed)
+    def train(self, run: Run, resumed: History | None) -> Tuned:
+        initial, used = _initial_weights(self.base, self.task, self.choices.seed), self._tokens_used()
         borrowed = self.task.borrowed_weights(self.base)
         fixed = {
             *borrowed,
             *self.task.frozen,
             *(name for name in initial if is_sinusoidal(self.base.config, name)),
         }
-        with _torch_threads(1 if self.hardware.precision == "int8" else self.hardware.threads):
-            network = self._network({**initial, **borrowed, TOKEN_TABLE: initial[TOKEN_TABLE][used]})
+        rows = {} if used is None else {TOKEN_TABLE: initial[TOKEN_TABLE][used]}
+        config = with_dropout(self.base.config, self.choices.dropout, self.hardware)
+        with torch_threads(self.hardware):
+            network = network_for(self.task, config, {**initial, **borrowed, **rows}, self.hardware)
             self.base.files.check()
             self.base.files.release_pages()
-            loop = self._loop(network, used, fixed, processes, run)
+            loop = self._loop(network, used, fixed, run)
             history = loop.train(resumed)
 
         trained = {name: weight.cpu().numpy() for name, weight in loop.optimizer.weights.items()}
         del loop, network
         self.base.files.check()
-        if TOKEN_TABLE in trained:
+        if used is not None and TOKEN_TABLE in trained:
             table = initial[TOKEN_TABLE].copy()
             table[used] = trained[TOKEN_TABLE]
             trained[TOKEN_TABLE] = table
@@ -91,30 +84,15 @@ class Tuning:
                     trained[name] = trained[name] / np.float32(temperature)
         return Tuned(task, initial | trained, history, record)
 
-    def _config(self) -> ModelConfig:
-        config, rate = self.base.config, self.choices.dropout
-        if rate is not None:
-            inner = rate if config.activation_dropout else 0.0
-            return replace(
-                config, dropout=rate, attention_dropout=rate, head_dropout=rate, activation_dropout=inner
-            )
-        # The GPU's attention without padding has no dropout.
-        return replace(config, attention_dropout=0.0) if self.hardware.precision == "bf16" else config
+    def _tokens_used(self) -> Indexes | None:
+        """A token that is not in the data gets no gradient, so the optimiser need not carry its row."""
+        config = self.base.config
+        if self.task.scores_tokens or config.decoder_layers or config.spelling:  # they use others, or none
+            return None
+        sides = [side.encoded.windows.arrays["tokens"] for side in (self.lessons, self.dev) if side]
+        return np.unique(np.concatenate(sides))
 
-    def _network(self, weights: dict[str, Floats]) -> Network:
-        config, hardware = self._config(), self.hardware
-        if hardware.precision == "int8":
-            return Int8Network.of(self.task, config, weights, hardware.threads)
-        tensors = {name: torch.tensor(value, device=hardware.device) for name, value in weights.items()}
-        return Network(
-            self.task,
-            config,
-            tensors,
-            bf16=hardware.precision == "bf16",
-            sparse=sparse_tables(self.task, config),
-        )
-
-    def _loop(self, network: Network, used: Indexes, fixed: set[str], processes: Processes, run: Run) -> Loop:
+    def _loop(self, network: Network, used: Indexes | None, fixed: set[str], run: Run) -> Loop:
         task, dev, freeze, importance = self.task, self.dev, self.choices.freeze, None
         if self.choices.balance:
             labels = self.lessons.targets
@@ -122,32 +100,22 @@ class Tuning:
             importance = (len(labels) / len(counts) / counts)[labels]
 
         def renumbered(texts: Encoded) -> Encoded:
-            return texts.with_arrays({"tokens": used.searchsorted(texts.windows.arrays["tokens"])})
+            tokens = texts.windows.arrays["tokens"]
+            return texts if used is None else texts.with_arrays({"tokens": used.searchsorted(tokens)})
 
         kind, texts = objective_for(network, task.loss), renumbered(self.lessons.encoded)
         objective = kind(network, task.loss, texts, self.lessons.targets, importance, frozen=freeze)
         trained = task.head_shapes(network.config) if freeze else network.weights
-        parameters = {name: network.weights[name].requires_grad_() for name in trained if name not in fixed}
-        engine = network.engine if isinstance(network, Int8Network) else None
-        optimizer = Optimizer(parameters, self.recipe, processes, network.sparse, engine)
-        loop = Loop(objective, optimizer, self.recipe, processes, run)
+        optimizer = optimizer_for(
+            network, (name for name in trained if name not in fixed), self.recipe, run.processes
+        )
+        loop = Loop(objective, optimizer, self.recipe, Course.of_epochs(len(objective), self.recipe), run)
         if isinstance(network, Int8Network):
             loop.after_step = lambda steps: network.recalibrate_if_due(steps, texts.windows)
         if dev:
             held_out = kind(network, task.loss, renumbered(dev.encoded), dev.targets, frozen=freeze)
-            loop.validate = lambda: validate(task, dev, held_out, processes)
+            loop.validate = lambda: validate(task, dev, held_out, run.processes)
         return loop
-
-
-@contextmanager
-def _torch_threads(count: int) -> Iterator[None]:
-    """Beside the int8 engine torch gets one: its idle threads would spin on the engine's cores."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def _initial_weights(base: Checkpoint, task: Trainable, seed: int) -> dict[str, Floats]:

@@ -22,14 +22,15 @@ class Step:
 
 @dataclass
 class History:
-    steps_per_epoch: int
     steps: list[Step] = field(default_factory=list)
     validations: list[Validation] = field(default_factory=list)  # one for each finished epoch, or none
+    ends: list[int] = field(default_factory=list)  # the steps taken by the end of each epoch
+    seconds: float = 0.0
     finished: bool = False
 
     @property
     def epochs(self) -> int:
-        return len(self.steps) // self.steps_per_epoch
+        return len(self.ends)
 
     @property
     def best_epoch(self) -> int:
@@ -41,4 +42,6 @@ class History:
     def from_json(cls, saved: dict[str, Any]) -> "History":
         steps = [Step(**step) for step in saved["steps"]]
         validations = [Validation(**validation) for validation in saved["validations"]]
-        return cls(saved["steps_per_epoch"], steps, validations, saved["finished"])
+        if each := saved.get("steps_per_epoch"):  # as in the first checkpoints
+            saved = saved | {"ends": list(range(each, len(steps) + 1, each)), "seconds": 0.0}
+        return cls(steps, validations, saved["ends"], saved["seconds"], saved["finished"])

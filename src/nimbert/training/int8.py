@@ -14,7 +14,7 @@ from nimbert.backends.cpu.learning.learner import Learner
 from nimbert.backends.ops import Weights
 from nimbert.models.config import ModelConfig
 from nimbert.runtime.network import Network, sparse_tables
-from nimbert.tasks.task import Task
+from nimbert.tasks.task import Stages
 from nimbert.text.batch import Batch, Indexes, runs
 
 TOKEN_BUDGET = 1024
@@ -28,7 +28,7 @@ class Int8Network(Network):
     engine: Learner
 
     @classmethod
-    def of(cls, task: Task, config: ModelConfig, initial: Weights, threads: int) -> "Int8Network":
+    def of(cls, task: Stages, config: ModelConfig, initial: Weights, threads: int) -> "Int8Network":
         capacity = max(TOKEN_BUDGET, config.max_tokens)
         # The engine reads the tables in place, and copies the weights that it trains.
         tables = {name: np.array(initial[name], order="C") for name in initial if "embeddings." in name}

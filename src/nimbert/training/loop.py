@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol
@@ -25,7 +25,7 @@ log = logging.getLogger("nimbert")
 _MOST_VALIDATIONS_SHOWN = 20
 
 
-class Objective(Sized, Protocol):
+class Objective(Protocol):
     def count(self, examples: Indexes) -> int:
         """How many targets they have."""
 
@@ -36,19 +36,49 @@ class Objective(Sized, Protocol):
         """
 
 
+@dataclass(frozen=True)
+class Course:
+    """The examples of each step, and when to stop. It is cut into the recipe's number of equal stages."""
+
+    examples: Callable[[int], Indexes]
+    steps: int
+    seconds: float = math.inf
+    stage: str = "Epoch"
+
+    @classmethod
+    def of_epochs(cls, examples: int, recipe: Recipe) -> "Course":
+        count = math.ceil(examples / recipe.batch_size)
+        return cls(
+            lambda step: _batches(recipe.seed, step // count, examples, count)[step % count],
+            recipe.epochs * count,
+        )
+
+    def length(self, history: History) -> int:
+        """How many steps there will be, at the pace so far."""
+        if not history.seconds:
+            return self.steps
+        return max(
+            len(history.steps), int(min(self.steps, len(history.steps) * self.seconds / history.seconds))
+        )
+
+
 @dataclass
 class Loop:
     objective: Objective
     optimizer: Optimizer
     recipe: Recipe
-    processes: Processes
+    course: Course
     run: Run
     validate: Callable[[], Validation] | None = None
     after_step: Callable[[int], None] = lambda _: None  # given the number of steps done
 
+    @property
+    def processes(self) -> Processes:
+        return self.run.processes
+
     def train(self, resumed: History | None) -> History:
         """Leave the leading process's weights as they were after the best epoch, or else the last."""
-        history = resumed or History(math.ceil(len(self.objective) / self.recipe.batch_size))
+        history = resumed or History()
         if not resumed:
             self.after_step(0)
         elif not resumed.finished:
@@ -64,14 +94,14 @@ class Loop:
         return history
 
     def _take_steps(self, history: History, signals: list[int]) -> None:
-        recipe, per_epoch = self.recipe, history.steps_per_epoch
-        steps = recipe.epochs * per_epoch
-        with progress(len(history.steps), steps, shown=self.processes.leads) as advance:
-            for step in range(len(history.steps), steps):
-                epoch, index = divmod(step, per_epoch)
-                examples = _batches(recipe.seed, epoch, len(self.objective), per_epoch)[index]
-                loss = self._backpropagate(examples, step)
-                loss, stopping = self.processes.sum(torch.tensor([loss, len(signals)])).tolist()
+        recipe, course, leads = self.recipe, self.course, self.processes.leads
+        steps, clock = course.length(history), time.monotonic()
+        with progress(len(history.steps) / steps, shown=leads) as advance:
+            while (step := len(history.steps)) < steps:
+                loss = self._backpropagate(course.examples(step), step)
+                seconds, clock = time.monotonic() - clock, time.monotonic()
+                totals = torch.tensor([loss, len(signals), seconds * leads])  # all go by the leader's clock
+                loss, stopping, seconds = self.processes.sum(totals).tolist()
                 norm = self.optimizer.collect()
                 self._check_finite(loss + norm, step)
                 # Only now are these weights known to be good, so this is the place to save them.
@@ -84,8 +114,11 @@ class Loop:
                 self.optimizer.update(step + 1, rate, norm)
                 self.after_step(step + 1)
                 history.steps.append(Step(loss, rate * recipe.lr, norm, time.time()))
-                advance(f"Epoch {epoch + 1}/{recipe.epochs}", loss)
-                stalled = index + 1 == per_epoch and self._end_epoch(history)
+                history.seconds += seconds
+                steps = course.length(history)
+                advance(f"{course.stage} {history.epochs + 1}/{recipe.epochs}", loss, (step + 1) / steps)
+                ends_stage = (step + 1) * recipe.epochs >= (history.epochs + 1) * steps
+                stalled = ends_stage and self._end_epoch(history, last=step + 1 == steps)
                 self.run.record(history)
                 if stalled:
                     log.info(
@@ -101,23 +134,24 @@ class Loop:
             total.append(term.detach())
         return float(sum(total)) / count
 
-    def _end_epoch(self, history: History) -> bool:
+    def _end_epoch(self, history: History, *, last: bool) -> bool:
         """Validate, and return whether to stop early."""
+        history.ends.append(len(history.steps))
         recipe, epoch = self.recipe, history.epochs
         if self.validate is not None:
             result = self.validate()
             self._check_finite(sum(result.scores.values()), len(history.steps) - 1)
             history.validations.append(result)
             if epoch % math.ceil(recipe.epochs / _MOST_VALIDATIONS_SHOWN) == 0:
-                log.info("Epoch %d: %s", epoch, result.summary)
-        elif epoch == recipe.epochs:  # no later step will try the last update's weights
+                log.info("%s %d: %s", self.course.stage, epoch, result.summary)
+        elif last:  # no later step will try the last update's weights
             with torch.no_grad():
-                sample = np.arange(min(len(self.objective), recipe.batch_size))
+                sample = self.course.examples(len(history.steps) - 1)
                 loss = torch.tensor(float(sum(self.objective.losses(self.processes.share(sample), None))))
             self._check_finite(self.processes.sum(loss).item(), len(history.steps))
-        if history.best_epoch == epoch and (history.validations or epoch == recipe.epochs):
+        if history.best_epoch == epoch and (history.validations or last):
             self.run.save_best(epoch, self.optimizer.weights)
-        return history.best_epoch + recipe.patience <= epoch < recipe.epochs
+        return history.best_epoch + recipe.patience <= epoch and not last
 
     def _check_finite(self, value: float, step: int) -> None:
         if not math.isfinite(value):

@@ -14,25 +14,25 @@ _SECONDS_BETWEEN_LINES = 60
 
 
 @contextmanager
-def progress(first: int, steps: int, *, shown: bool) -> Iterator[Callable[[str, float], None]]:
-    """Yield a function to call after each step. A log file gets a line a minute instead of a bar."""
+def progress(first: float, *, shown: bool) -> Iterator[Callable[[str, float, float], None]]:
+    """Yield a function to call with the share that is done. A log file gets a line a minute, not a bar."""
     console = Console(stderr=True)
     live = shown and (console.is_terminal or console.is_jupyter)
     columns = ("{task.description}", BarColumn(), TaskProgressColumn(), "{task.fields[state]}")
     with Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=not live) as bar:
-        task = bar.add_task("", total=steps, completed=first, state="")
+        task = bar.add_task("", total=1, state="")
         started = logged = time.monotonic()
         done, smoothed = 0, 0.0
 
-        def advance(stage: str, loss: float) -> None:
+        def advance(stage: str, loss: float, share: float) -> None:
             nonlocal done, smoothed, logged
             done, now = done + 1, time.monotonic()
             smoothed += (loss - smoothed) / min(done, 20)
-            left = timedelta(seconds=round((now - started) * ((steps - first) / done - 1)))
+            left = timedelta(seconds=round((now - started) * (1 - share) / max(share - first, 1e-9)))
             state = f"loss {smoothed:.3f}, {left} left"
-            bar.update(task, advance=1, description=stage, state=state)
+            bar.update(task, completed=share, description=stage, state=state)
             if not live and now - logged > _SECONDS_BETWEEN_LINES:
-                log.info("%s: %d%% done, %s", stage, 100 * (first + done) // steps, state)
+                log.info("%s: %d%% done, %s", stage, 100 * share, state)
                 logged = now
 
         yield advance

@@ -6,6 +6,7 @@ from typing import Literal
 
 from nimbert.errors import NimbertError, whole_number
 from nimbert.models.config import ModelConfig
+from nimbert.models.elmo import MIX
 from nimbert.text.language import Language
 
 DEFAULT_MODELS: dict[Language, str] = {
@@ -78,7 +79,7 @@ class Recipe:
     eps: float = 1e-8
 
     def lr_of(self, weight: str) -> float:
-        return self.head_lr if weight.startswith("head.output") else self.lr
+        return self.head_lr if weight.startswith(("head.output", MIX)) else self.lr
 
     def decay_of(self, weight: str, dimensions: int) -> float:
         return self.weight_decay if dimensions == 2 and "embeddings." not in weight else 0.0

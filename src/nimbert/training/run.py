@@ -5,11 +5,11 @@ import logging
 import shutil
 import time
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -25,6 +25,7 @@ from nimbert.training.run_folder import RunFolder
 
 log = logging.getLogger("nimbert")
 FORMAT_VERSION = 1
+_Made = TypeVar("_Made")
 
 
 class Run:
@@ -40,8 +41,8 @@ class Run:
         machine: Mapping[str, object],
         save_every: float,
     ) -> None:
-        self._files, self._processes, self._save_every = RunFolder(out), processes, save_every
-        self.folder = self._files.path
+        self._files, self.processes, self._save_every = RunFolder(out), processes, save_every
+        self.folder, self.corpus = self._files.path, self._files.corpus
         self._identity = {"contents": contents, "settings": settings, "machine": machine}
         self._events: Events | None = None
         self._saved_at = time.monotonic()
@@ -52,16 +53,16 @@ class Run:
     def held(self, *, restart: bool) -> Iterator[History | None]:
         """Yield the history to resume from. The checkpoint is discarded if the block succeeds."""
         with ExitStack() as stack:
-            if self._processes.leads:
+            if self.processes.leads:
                 stack.enter_context(self._files.taken())
                 stack.callback(self._abandon_events)
                 if restart:
                     self._files.discard()
-            self._processes.check_agreement(
+            self.processes.check_agreement(
                 "data and settings", (self._identity["contents"], self._identity["settings"])
             )
             history = self._read_history() if self._files.checkpoint.exists() else None
-            self._processes.check_agreement(f"folder {self.folder}, which they must share", self._saved_step)
+            self.processes.check_agreement(f"folder {self.folder}, which they must share", self._saved_step)
             self._saved_at = time.monotonic()
             try:
                 yield history
@@ -69,12 +70,24 @@ class Run:
                 if self._saved_step is not None:
                     log.warning("Stopped. Run the same command to resume: %s", self.kept)
                 raise
-            if self._processes.leads:
+            if self.processes.leads:
                 self._files.discard()
+
+    def prepare_corpus(self, fill: Callable[[Path], _Made], *, resumed: bool) -> _Made | None:
+        """In a new run, the leading process fills the folder `corpus` while the others wait."""
+        made = None
+        if resumed and not self.corpus.is_dir():
+            raise NimbertError(f"{self.corpus} is missing: pass --restart to train afresh")
+        if self.processes.leads and not resumed:
+            with self.writing(), atomic.draft_folder(self.corpus) as draft:
+                made = fill(draft)
+                atomic.publish(draft, self.corpus)
+        self.processes.leaders(0)
+        return made
 
     def diverged(self, step: int) -> NimbertError:
         """The same settings would diverge again, so the checkpoint may now be resumed at another rate."""
-        if self._processes.leads and self._saved_step is not None:
+        if self.processes.leads and self._saved_step is not None:
             with self.writing():
                 self._files.diverged.touch()
         return NimbertError(
@@ -93,7 +106,7 @@ class Run:
         return f"{self.folder} holds the checkpoint of step {self._saved_step:,}"
 
     def record(self, history: History) -> None:
-        if self._processes.leads:
+        if self.processes.leads:
             with self.writing():
                 self._events = self._events or Events(self._files.events)
                 self._events.catch_up(history)
@@ -103,7 +116,7 @@ class Run:
         shutil.copyfile(self._files.events, folder / EVENTS_FILE)
 
     def save(self, history: History, state: Mapping[str, Tensor]) -> None:
-        if self._processes.leads:
+        if self.processes.leads:
             header = json.dumps({"format": FORMAT_VERSION, **self._identity, "history": asdict(history)})
             best = self._files.best(history.best_epoch)
             with self.writing(), atomic.new_file(self._files.checkpoint) as draft:
@@ -120,17 +133,17 @@ class Run:
     def restore(self, state: Mapping[str, Tensor]) -> None:
         """Fill these tensors from the checkpoint."""
         _fill(self._files.checkpoint, state)
-        self._processes.leaders(0)  # so that the leader does not replace a file that others have yet to read
+        self.processes.leaders(0)  # so that the leader does not replace a file that others have yet to read
 
     def save_best(self, epoch: int, weights: Mapping[str, Tensor]) -> None:
         """On disk they cost no memory. Until a checkpoint names them, they need not be safe."""
-        if self._processes.leads:
+        if self.processes.leads:
             self._files.prune(keep_epoch=self._saved_best)
             with self.writing():
                 _write(self._files.best(epoch), weights)
 
     def restore_best(self, epoch: int, weights: Mapping[str, Tensor]) -> None:
-        if self._processes.leads:
+        if self.processes.leads:
             _fill(self._files.best(epoch), weights)
 
     def _saved(self, history: History) -> None:

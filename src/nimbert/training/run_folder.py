@@ -1,5 +1,6 @@
 """The folder beside a run's output: taking it, and removing it when it has nothing to keep."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ class RunFolder:
         self.diverged = (
             self.path / "diverged"
         )  # present if the loss stopped being finite after the checkpoint
+        self.corpus = self.path / "corpus"  # as tokens
         self._marker, self._lock = self.path / "nimbert-run", self.path / "nimbert-run.lock"
 
     def best(self, epoch: int) -> Path:
@@ -31,6 +33,7 @@ class RunFolder:
     def discard(self) -> None:
         self.checkpoint.unlink(missing_ok=True)
         self.diverged.unlink(missing_ok=True)
+        shutil.rmtree(self.corpus, ignore_errors=True)
         self.prune()
 
     @contextmanager

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import xxhash
 from tokenizers import Regex, Tokenizer, decoders
 
 from nimbert.backends.ops import Floats, Weights
@@ -15,8 +16,9 @@ from nimbert.checkpoints.checkpoint import Checkpoint, read_checkpoint
 from nimbert.checkpoints.family import Family, Json
 from nimbert.checkpoints.generators import BART, MARIAN
 from nimbert.checkpoints.writing import write_tokenizer, write_weights
+from nimbert.models.bodies import body_shapes
 from nimbert.models.config import ModelConfig
-from nimbert.models.transformer import DECODER, TOKEN_TABLE, body_shapes, is_sinusoidal
+from nimbert.models.transformer import DECODER, TOKEN_TABLE, is_sinusoidal
 from nimbert.text.subwords import END, PAD, learn_byte_pairs
 
 SCRATCH = "scratch"  # in place of a model's name
@@ -53,7 +55,7 @@ def from_scratch(texts: Sequence[str], seed: int) -> Checkpoint:
 
     shapes = {name: shape for name, shape in body_shapes(config).items() if not is_sinusoidal(config, name)}
     weights = {name: fresh(name, shape) for name, shape in shapes.items()}
-    return _opened(SCRATCH, MARIAN, hub, weights, tokenizer, {"eos_token": END, "pad_token": PAD})
+    return opened(SCRATCH, MARIAN, hub, weights, tokenizer, {"eos_token": END, "pad_token": PAD})
 
 
 def from_encoder(base: Checkpoint) -> Checkpoint:
@@ -81,7 +83,7 @@ def from_encoder(base: Checkpoint) -> Checkpoint:
             [tokenizer.decoder, decoders.Fuse(), decoders.Replace(spaces, "")]
         )
     marks = {"eos_token": tokenizer.id_to_token(end), "pad_token": tokenizer.id_to_token(pad)}
-    return _opened(base.name, BART, hub, weights, tokenizer, marks)
+    return opened(base.name, BART, hub, weights, tokenizer, marks)
 
 
 def _hub_config(config: ModelConfig) -> Json:
@@ -103,7 +105,7 @@ def _hub_config(config: ModelConfig) -> Json:
     }
 
 
-def _opened(
+def opened(
     name: str, family: Family, hub: Json, weights: Weights, tokenizer: Tokenizer, marks: Json
 ) -> Checkpoint:
     settings = {
@@ -114,3 +116,10 @@ def _opened(
         write_weights(Path(folder), family, hub, weights)
         write_tokenizer(Path(folder), tokenizer, settings | marks)
         return replace(read_checkpoint(folder), name=name)
+
+
+def digest_of(base: Checkpoint) -> str:
+    """Of the content, and not of how some version of a library writes it."""
+    tables = base.hub_config, base.tokenizer_settings, base.tokenizer.backend.get_vocab()
+    parts = base.digest, *(sorted(table.items()) for table in tables)
+    return xxhash.xxh3_128_hexdigest(ascii(parts).encode())

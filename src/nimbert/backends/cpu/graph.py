@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from nimbert.backends.ops import Activation, Distances, Forward, Reduction, Weights
+from nimbert.backends.ops import SURPRISES, Activation, Distances, Forward, Reduction, Weights
 from nimbert.text.batch import SOURCE, Batch
 
 Rows = Literal["rows", "sequences", "source"]  # what of the batch a tensor has a row for
@@ -164,11 +164,17 @@ class _Recorder:
     def pool(self, x: Node, how: Reduction) -> Node:
         return self._add(Node("pool", "sequences", x.width, (x,), options={"how": how}))
 
+    def gather(self, x: Node, places: Node) -> Node:
+        return self._add(Node("gather", places.rows, x.width, (x, places)))
+
+    def join(self, left: Node, right: Node) -> Node:
+        return self._add(Node("join", left.rows, left.width + right.width, (left, right)))
+
     def normalize(self, x: Node) -> Node:
         return self._add(Node("normalize", x.rows, x.width, (x,)))
 
     def surprise(self, logits: Node, ids: Node) -> Node:
-        return self._add(Node("surprise", logits.rows, 2, (logits, ids)))
+        return self._add(Node("surprise", logits.rows, SURPRISES, (logits, ids)))
 
     def tap(self, x: Node, name: str) -> Node:
         if name in self._taps:

@@ -12,6 +12,7 @@ from nimbert.backends.cpu import jit
 from nimbert.backends.cpu.graph import Graph, Node, Rows
 from nimbert.backends.cpu.kernels.attention import distances_covered
 from nimbert.backends.cpu.kernels.layout import stride
+from nimbert.backends.cpu.kernels.moves import Columns, Gather
 from nimbert.backends.cpu.kernels.rows import Embed, Multiply, Pool
 from nimbert.backends.cpu.kernels.scores import Surprise
 from nimbert.backends.ops import Distances, Floats, Weights
@@ -125,6 +126,17 @@ class Schedule:
     def _surprise(self, node: Node) -> None:
         logits, ids = node.sources
         self._call(Surprise(logits.width), node, self.places[logits], self.places[ids], self._place(node))
+
+    def _gather(self, node: Node) -> None:
+        x, places = node.sources
+        self._call(
+            Gather(x.width), node, self.bounds[x.rows], self.places[places], self.places[x], self._place(node)
+        )
+
+    def _join(self, node: Node) -> None:
+        whole = self._place(node)
+        for x, first in zip(node.sources, (0, node.sources[0].width), strict=True):
+            self._call(Columns(x.width, node.width, first, inward=True), node, self.places[x], whole)
 
     def _pool(self, node: Node) -> None:
         (x,) = node.sources

@@ -31,6 +31,13 @@ class Layout:
         present = torch.arange(self.longest) < self._lengths[:, None]
         return present.flatten().nonzero().flatten().to(self._device, non_blocking=True)
 
+    @cached_property
+    def mirror(self) -> Tensor:
+        """The order of rows that turns every sequence round."""
+        ends = self._lengths.cumsum(0)
+        sums = (2 * ends - self._lengths - 1).repeat_interleave(self._lengths)
+        return (sums - torch.arange(len(sums))).to(self._device, non_blocking=True)
+
     def pad(self, rows: Tensor, filler: float = 0) -> Tensor:
         """(rows, width) to (sequences, longest, width)."""
         blank = rows.new_full((len(self.lengths) * self.longest, rows.shape[1]), filler)

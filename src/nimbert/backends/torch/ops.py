@@ -116,10 +116,7 @@ class TorchOps:
         if not (dropping or causal or bias) and _flash_takes(q.rows, heads):
             return replace(q, rows=_attend_packed(q, k, v, heads, scale))
 
-        # (sequences, heads, longest, head width)
-        queries, keys, values = (
-            x.layout.pad(x.rows).unflatten(2, (heads, -1)).transpose(1, 2) for x in (q, k, v)
-        )
+        queries, keys, values = (by_head(x, heads) for x in (q, k, v))
         scores = (queries * scale) @ keys.mT
         if causal or bias:
             behind = np.arange(q.layout.longest)[:, None] - np.arange(k.layout.longest)
@@ -130,8 +127,14 @@ class TorchOps:
                 ).permute(2, 0, 1)
             if causal:
                 scores.masked_fill_(torch.from_numpy(behind < 0).to(scores.device), -torch.inf)
+        return self._mixed(scores, q, k, values, dropout, tap)
+
+    def _mixed(
+        self, scores: Tensor, q: Packed, k: Packed, values: Tensor, dropout: float, tap: str
+    ) -> Packed:
+        heads = scores.shape[1]
         weights = scores.masked_fill_(~k.layout.present[:, None, None, :], -torch.inf).softmax(-1)
-        if dropping and q.keys is not None:
+        if dropout and q.keys is not None:
             rows = q.layout.pad(q.keys[:, None])[:, None]
             columns = _column_keys(tap, k.layout.longest * heads, rows.device).view(-1, heads).T[:, None]
             weights = _drop(weights, rows, columns.contiguous(), dropout)
@@ -148,17 +151,28 @@ class TorchOps:
             rows = x.layout.pad(x.rows, -torch.inf).amax(1)
         return Packed(rows, x.layout.pooled, None if x.keys is None else x.keys[starts])
 
+    def gather(self, x: Packed, places: Packed) -> Packed:
+        starts = x.layout.bounds[:-1].repeat_interleave(places.layout.lengths, output_size=len(places.rows))
+        return replace(places, rows=x.rows.index_select(0, starts + places.rows))
+
+    def join(self, left: Packed, right: Packed) -> Packed:
+        return replace(left, rows=torch.cat((left.rows, right.rows), 1))
+
     def normalize(self, x: Packed) -> Packed:
         return replace(x, rows=functional.normalize(x.rows))
 
     def surprise(self, logits: Packed, ids: Packed) -> Packed:
         scores = logits.rows.float().log_softmax(1)
-        return replace(
-            logits, rows=-torch.cat((scores.gather(1, ids.rows.long()[:, None]), scores.mean(1, True)), 1)
-        )
+        own, best = scores.gather(1, ids.rows.long()[:, None]), scores.detach().amax(1, True)
+        return replace(logits, rows=-torch.cat((own, scores.mean(1, True), best), 1))
 
     def tap(self, x: Packed, name: str) -> Packed:
         return x
+
+
+def by_head(x: Packed, heads: int) -> Tensor:
+    """(sequences, heads, longest, head width)."""
+    return torch.unflatten(x.layout.pad(x.rows), 2, (heads, -1)).transpose(1, 2)
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -8,8 +8,9 @@ from nimbert.backends.cpu.codegen import F32, I32, I64, Index, Pointer, Value, V
 from nimbert.backends.cpu.kernels.layout import BLOCK, Bounds, share, stride
 from nimbert.backends.cpu.kernels.maths import LOG2_E, exp2, log, maximum, minimum, reduce
 from nimbert.backends.cpu.kernels.rows import row_sum
+from nimbert.backends.ops import SURPRISES
 
-LOG_TOTAL = 2  # where `Surprise` leaves each row's, in the padding of its result
+LOG_TOTAL = SURPRISES  # where `Surprise` leaves each row's, in the padding of its result
 
 
 def logit_blocks(row: Pointer, width: int) -> Iterator[tuple[Index, Value]]:
@@ -43,10 +44,12 @@ class Surprise:
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
         bounds, x, ids, out = arguments.addresses(I32, F32, I32, F32)
         for row in share(Bounds(bounds).rows, part, parts):
-            logits, results = x + row * stride(self.width), out + row * stride(2)
+            logits, results = x + row * stride(self.width), out + row * stride(SURPRISES)
             peaks = Variable(logits[0].spread(BLOCK))
             for _, block in logit_blocks(logits, self.width):
                 peaks.value = maximum(peaks.value, block)
-            results[LOG_TOTAL] = total = log_total(logits, self.width, reduce(peaks.value, maximum))
+            peak = reduce(peaks.value, maximum)
+            results[LOG_TOTAL] = total = log_total(logits, self.width, peak)
             results[0] = total - logits[token_at(ids, row, self.width)]
             results[1] = total - row_sum(self.width, lambda block: block, logits) * (1 / self.width)
+            results[2] = total - peak

@@ -11,6 +11,7 @@ from nimbert.backends.cpu.isa import InstructionSet
 from nimbert.backends.cpu.kernels.attention import Attention
 from nimbert.backends.cpu.kernels.layout import BLOCK, stride
 from nimbert.backends.cpu.kernels.masks import MASK_HEADER, Dropout
+from nimbert.backends.cpu.kernels.moves import Columns, GatherGradient
 from nimbert.backends.cpu.kernels.quantize import Quantize, quantized_stride
 from nimbert.backends.cpu.kernels.rows import LayerNorm, Multiply
 from nimbert.backends.cpu.kernels.tile import int8_product
@@ -32,7 +33,7 @@ class Passes(Schedule):
         self, graph: Graph, tables: Weights, parameters: Parameters, isa: InstructionSet, lane: int
     ) -> None:
         self.result, self._lane = graph.outputs[RESULT], lane
-        rereading = ("layer_norm", "attention", "multiply", "surprise", "embed")
+        rereading = ("layer_norm", "attention", "multiply", "surprise", "embed", "gather", "join")
         reread = [x for node in graph.nodes if node.operation in rereading for x in node.sources]
         super().__init__(graph, tables, kept=[self.result, *reread])
         self._parameters, self._product = parameters, int8_product(isa)
@@ -181,6 +182,18 @@ class Passes(Schedule):
         assert node.options["how"] != "max", "the engine has no gradient for max pooling"
         kernel = PoolGradient(x.width, node.options["how"], adding=x in self._gradients)
         self._call(kernel, x, dy, self._gradients.get(x) or self._new_gradient(x))
+        self._release(dy)
+
+    def _gather_gradient(self, node: Node, dy: Buffer) -> None:
+        x, places = node.sources
+        kernel = GatherGradient(x.width, adding=x in self._gradients)
+        dx = self._gradients.get(x) or self._new_gradient(x)
+        self._call(kernel, node, self.bounds[x.rows], self.places[places], dy, dx)
+        self._release(dy)
+
+    def _join_gradient(self, node: Node, dy: Buffer) -> None:
+        for x, first in zip(node.sources, (0, node.sources[0].width), strict=True):
+            self._call(Columns(x.width, node.width, first, inward=False), node, self._new_gradient(x), dy)
         self._release(dy)
 
     def _multiply_gradient(self, node: Node, dy: Buffer) -> None:

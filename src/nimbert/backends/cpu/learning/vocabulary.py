@@ -19,6 +19,7 @@ from nimbert.backends.cpu.kernels.layout import BLOCK, LANES, Bounds, real_colum
 from nimbert.backends.cpu.kernels.maths import LOG2_E, exp2, multiply_add, reduce
 from nimbert.backends.cpu.kernels.scores import LOG_TOTAL, token_at
 from nimbert.backends.cpu.learning.halves import narrow, widen
+from nimbert.backends.ops import SURPRISES
 from nimbert.memory import round_up
 
 
@@ -31,7 +32,7 @@ class SurpriseGradient:
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
         bounds, x, ids, results, dy = arguments.addresses(I32, F32, I32, F32, F32)
         for row in share(Bounds(bounds).rows, part, parts):
-            logits, start = x + row * stride(self.width), row * stride(2)
+            logits, start = x + row * stride(self.width), row * stride(SURPRISES)
             total, own, mean = results[start + LOG_TOTAL], dy[start], dy[start + 1]
             for at, count in blocks(self.width, BLOCK):
                 chances = exp2(logits.load(at, BLOCK, count) - total, precise=False, unit=LOG2_E)

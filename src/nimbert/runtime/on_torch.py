@@ -1,4 +1,4 @@
-"""One checkpoint on a GPU, with the same face as the CPU engine's pipelines."""
+"""One checkpoint on torch, as on a GPU, with the same face as the CPU engine's pipelines."""
 
 from collections.abc import Iterable, Iterator
 
@@ -12,8 +12,8 @@ from nimbert.tasks.task import Task
 from nimbert.text.batch import Encoded
 
 
-class Gpu:
-    def __init__(self, config: ModelConfig, weights: Weights, *, bf16: bool, device: str = "cuda") -> None:
+class OnTorch:
+    def __init__(self, config: ModelConfig, weights: Weights, *, bf16: bool, device: str) -> None:
         self._config, self._bf16, self._device, self._sources = config, bf16, device, weights
         self._weights: dict[str, torch.Tensor] = {}
 

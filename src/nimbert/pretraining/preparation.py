@@ -1,0 +1,79 @@
+"""From a corpus to a store, with some of its documents held out."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import xxhash
+
+from nimbert.data.corpus import Corpus
+from nimbert.data.records import read_records
+from nimbert.errors import NimbertError, whole_number
+from nimbert.pretraining import store
+from nimbert.pretraining.feeds import recorded_entries
+from nimbert.pretraining.pretexts import Pretext
+from nimbert.pretraining.store import DEV, TRAIN, Entry, Tokenizing, side_of
+from nimbert.text.units import Unit, Units
+
+log = logging.getLogger("nimbert")
+SHORTEST, LONGEST = 8, 8192  # sequences
+_DEV_SHARE, _DEV_BYTES = 0.05, 500_000
+
+
+def check_length(length: int, longest: int = LONGEST) -> int:
+    if whole_number("length", length, SHORTEST) > longest:
+        raise NimbertError(f"length can be at most {longest:,}")
+    return int(length)
+
+
+@dataclass(frozen=True)
+class Preparation:
+    corpus: Corpus
+    unit: Unit = "tokens"
+    terms: tuple[str, ...] = ()
+    dev: Corpus | None = None
+    holds_out: bool = True  # without `dev`
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return {
+            "the corpus": self.corpus.digest,
+            "the dev text": self.dev.digest if self.dev else "",
+            "the list of terms": xxhash.xxh3_128_hexdigest(ascii(self.terms).encode()),
+        }
+
+    @property
+    def recorded_length(self) -> int | None:
+        """What TFRecord files are padded to."""
+        for file in self.corpus.files if self.corpus.is_records else ():
+            for _, features in read_records(file, (), 1 << 31):
+                return len(features["input_mask"])
+        return None
+
+    def write(self, folder: Path, pretext: Pretext) -> None:
+        if self.dev and self.dev.is_records != self.corpus.is_records:
+            raise NimbertError("the corpus and --dev must both be TFRecord files, or both be text")
+        share = (
+            min(_DEV_SHARE, _DEV_BYTES / max(self.corpus.size, 1)) if self.holds_out and not self.dev else 0
+        )
+        parts = [(self.corpus, share), *([(self.dev, 1.0)] if self.dev else [])]
+        store.write(folder, chain.from_iterable(self._entries(*part, pretext) for part in parts))
+        sizes = [len(store.read(folder, side).get("tokens", ())) for side in (TRAIN, DEV)]
+        if not sizes[0]:
+            raise NimbertError(f"{self.corpus.name} has no text that the tokenizer keeps")
+        log.info(
+            f"{self.corpus.name} has {sizes[0]:,} tokens"
+            + f", and {sizes[1]:,} more are held out" * self.holds_out
+        )
+
+    def _entries(self, corpus: Corpus, share: float, pretext: Pretext) -> Iterator[Entry]:
+        if corpus.is_records:
+            return chain.from_iterable(recorded_entries(file, pretext, share) for file in corpus.files)
+        documents = (
+            (side_of(text.encode(errors="replace"), share if number or share == 1 else 0), text)
+            for number, text in enumerate(corpus.documents())  # the first is trained on, in case it is alone
+        )
+        units = None if self.unit == "tokens" else Units(self.unit, self.terms)
+        return Tokenizing(pretext.base.tokenizer, pretext.separator, pretext.pairs, units).entries(documents)
