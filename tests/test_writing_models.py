@@ -1,9 +1,11 @@
 """The models that write, given the right text: against transformers, and int8 against fp32."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
-from twins import assert_same, cosines
+from twins import assert_same, cosines, edit_weights
 from writers import WRITERS, our_logits, taught, their_logits
 
 import nimbert
@@ -62,6 +64,17 @@ def test_int8_gradients_follow_fp32_with_dropout_on(twin, family):
     for name, exact in theirs.items():
         assert cosines(ours[name].ravel(), exact.ravel()) > 0.99, name
         assert np.linalg.norm(ours[name]) == pytest.approx(np.linalg.norm(exact), rel=0.04), name
+
+
+def test_int8_gradients_are_not_swamped_by_what_all_rows_of_the_table_share(twin, tmp_path):
+    def shift(weights):
+        weights["transformer.wte.weight"][:, :4] += 2
+
+    edit_weights(folder := shutil.copytree(twin("gpt2", spread=0.05), tmp_path / "model"), shift)
+    ours, theirs = (
+        gradients(folder, rough=rough)["blocks.1.feed_forward.down.weight"] for rough in (True, False)
+    )
+    assert cosines(ours.ravel(), theirs.ravel()) > 0.99
 
 
 def test_threads_do_not_change_a_bit_of_a_gradient(twin):

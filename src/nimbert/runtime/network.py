@@ -41,7 +41,8 @@ class Network:
 
     @cached_property
     def budget(self) -> int:
-        tokens = TOKEN_BUDGET
+        # Scores for the whole vocabulary would be too large for the allocator to keep, and so slow to get.
+        tokens = TOKEN_BUDGET // 4 if self.task.scores_tokens else TOKEN_BUDGET
         if self.device.type == "cuda":
             tokens = torch.cuda.get_device_properties(self.device).total_memory // 2 // _BYTES_A_TOKEN
         layers = self.config.layers + self.config.decoder_layers

@@ -58,14 +58,15 @@ def round_row(
         peaks.value = maximum(abs(values), peaks.value)
     peak = reduce(peaks.value, maximum)
 
-    inverse, integers = 127.0 / peak, out.view(int8_product(target()).input)
+    reach = 126.0 if dither else 127.0
+    inverse, integers = reach / peak, out.view(int8_product(target()).input)
     for at in loop(0, width, BLOCK):
         if dither is None:
             rounded = multiply_add(floats.load(at, BLOCK), inverse, ROUNDER + zero_point)
         else:
             rounded = multiply_add(floats.load(at, BLOCK), inverse, dither(at)) + (ROUNDER + zero_point)
         integers[at] = rounded.view(I32).to(integers.element)
-    return peak * (1 / 127)
+    return peak * (1 / reach)
 
 
 @dataclass(frozen=True)

@@ -30,9 +30,9 @@ _ROWS_AHEAD = 24
 _GOLDEN = 0x61C88647  # its multiples, wrapped, spread most evenly
 
 
-def dither(place: Value) -> Value:
-    """Just under a half either way, and nothing on average."""
-    return (place.to(I32) * _GOLDEN).to(F32) * (0.99 / 2**32)
+def dither(place: Value, span: float = 0.99) -> Value:
+    """Half of `span` either way, and nothing on average. Below 1, it cannot take 127 out of range."""
+    return (place.to(I32) * _GOLDEN).to(F32) * (span / 2**32)
 
 
 def steps_over(rows: Index) -> Index:

@@ -64,7 +64,7 @@ class Learner:
         state = {f"moments/{name}": p.plain(p.moments) for name, p in self._settled.named.items()}
         for name, site in self._parameters.sites.items():
             state |= {f"centres/{name}": site.conditioning.centre, f"gains/{name}": site.conditioning.gain}
-        return state
+        return state | {f"mean rows/{name}": row for name, row in self._parameters.mean_rows.items()}
 
     @property
     def _settled(self) -> Parameters:
@@ -156,4 +156,6 @@ class Learner:
             matrices = [weights[f"{layer}.weight"] for layer in site.layers]
             fresh = Conditioning.balancing(mean, np.sqrt(np.maximum(square - mean**2, 0)), matrices)
             site.conditioning.centre[:], site.conditioning.gain[:] = fresh.centre, fresh.gain
+        for name, row in self._parameters.mean_rows.items():
+            row[: weights[f"{name}.weight"].shape[1]] = weights[f"{name}.weight"].mean(0)
         self.pack()

@@ -89,6 +89,8 @@ class Parameters:
         block = aligned_zeros(sum(sizes.values()), np.uint8)  # one, so that it can have huge pages
         self.panels = dict(zip(sizes, np.split(block, list(accumulate(sizes.values()))), strict=False))
         self.row_scales = {layer: np.zeros(shapes[f"{layer}.weight"][0], np.float32) for layer, _ in sizes}
+        logits = (node.sources[0] for node in graph.nodes if node.operation == "surprise")
+        self.mean_rows = {x.name: np.zeros(stride(x.sources[0].width), np.float32) for x in logits}
         self.pack()
         self.settle()
 
@@ -174,7 +176,15 @@ class Parameters:
         matrix, bias = self.named[f"{layer}.weight"], self.bias(layer)
         (width, depth), panels = matrix.shape, self.panels[layer, "forward"]
         arguments = packing_arguments(matrix.weight, bias.plain(bias.weight), site.conditioning, panels)
-        arguments += [self.panels[layer, "backward"], self.row_scales[layer]]
+        arguments += [
+            self.panels[layer, "backward"],
+            self.row_scales[layer],
+            self.mean_rows.get(layer, site.shift),
+        ]
         if update:
             arguments += [update.constants(decayed=layer not in self.tied), matrix.gradient, matrix.moments]
-        jit.run(Repack(width, depth, updating=update is not None), self._isa, *arguments)
+        jit.run(
+            Repack(width, depth, updating=update is not None, centred=layer in self.mean_rows),
+            self._isa,
+            *arguments,
+        )

@@ -91,7 +91,7 @@ class Unwind:
                 return block * weight_scales.load(at, BLOCK, count)
 
             def noise(at: Value, row: Value = row) -> Value:
-                return dither(constant(list(range(BLOCK)), I32) + (at + row * self.width).to(I32))
+                return dither(constant(list(range(BLOCK)), I32) + (at + row * self.width).to(I32), 1.0)
 
             floats = scratch + part * self.scratch
             rounded = integers + row * quantized_stride(self.width, product)

@@ -30,13 +30,16 @@ class Repack(PackWeights):
     """Packing's arithmetic is done while the optimiser waits for memory. It runs as one part.
 
     The form for dX is not rotated, and has a scale for each row of W, which `Unwind` moves into dZ.
+    A softmax's dZ adds up to zero, so the rows before one are `centred`. That changes nothing but the
+    error of rounding, which the large part that they share would otherwise carry into every token's dX.
     """
 
     updating: bool
+    centred: bool
 
     def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
-        weights, *_, panels, row_scales, constants, gradients, moments = arguments.addresses(
-            *[F32] * 9, I16, I32
+        weights, *_, panels, row_scales, centre, constants, gradients, moments = arguments.addresses(
+            *[F32] * 10, I16, I32
         )
 
         def update(block: Value) -> None:
@@ -48,16 +51,20 @@ class Repack(PackWeights):
                 )
 
         for first in self._strips(arguments, part, parts, update):
-            self._pack_for_backward(weights, first, panels, row_scales)
+            self._pack_for_backward(weights, first, panels, row_scales, centre)
 
     def _pack_for_backward(
-        self, weights: Pointer, first: Value, panels: Pointer, row_scales: Pointer
+        self, weights: Pointer, first: Value, panels: Pointer, row_scales: Pointer, centre: Pointer
     ) -> None:
+        def values(row: Value, column: Value, lanes: int) -> Value:
+            stored = weights.load(row * stride(self.depth) + column, lanes)
+            return stored - centre.load(column, lanes) if self.centred else stored
+
         group, vectors, depth = int8_product(target()).group, target().tile[1], self.depth
         for row in loop(first, minimum(first + LANES, self.width)):
             peaks = Variable(constant(1e-6, F32, BLOCK))
             for at in loop(0, depth, BLOCK):  # the padding is zero
-                peaks.value = maximum(abs(weights.load(row * stride(depth) + at, BLOCK)), peaks.value)
+                peaks.value = maximum(abs(values(row, at, BLOCK)), peaks.value)
             row_scales[row] = reduce(peaks.value, maximum) * (1 / 127)
 
         rows = [minimum(first + r, self.width - 1) for r in range(LANES)]
@@ -67,10 +74,10 @@ class Repack(PackWeights):
             for line in range(0, LANES // group * panel.step_bytes, CACHE_LINE):
                 (panel.weights + (first // group * panel.step_bytes + (panel.bytes + line))).prefetch()
             for column in loop(0, panel.columns, LANES):
-                writer, source = PanelWriter(panel, column), weights + (index * panel.columns + column)
+                writer, start = PanelWriter(panel, column), index * panel.columns + column
                 for step in range(LANES // group):
                     chosen = range(step * group, (step + 1) * group)
-                    lines = [source.load(rows[r] * stride(depth), LANES) for r in chosen]
+                    lines = [values(rows[r], start, LANES) for r in chosen]
                     writer.write(first // group + step, interleave(lines, [gains[r] for r in chosen]))
                 writer.finish(earlier=first > 0)
                 panel.scales[column] = constant(1.0, F32, LANES)
