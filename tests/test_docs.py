@@ -29,3 +29,17 @@ def test_a_tasks_example(twin, tmp_path, monkeypatch, caplog, task):
         result = CliRunner().invoke(app, words + quick, catch_exceptions=False)
         assert (result.exit_code, bool(result.stdout)) == (0, True)
     assert f"Task: {task}" in caplog.text or f"--task {task}" in SECTIONS[task]
+
+
+def test_the_examples_of_pretraining(tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    lines = re.findall(
+        r"^nimbert (.* examples/.*)", (ROOT / "docs/pretraining.md").read_text(encoding="utf-8"), re.MULTILINE
+    )
+    results = [
+        CliRunner().invoke(app, shlex.split(line.replace("20", "2")), catch_exceptions=False)
+        for line in lines
+    ]
+    assert [result.exit_code for result in results] == [0, 0, 0]
+    assert "unigram perplexity" in results[1].stdout

@@ -90,10 +90,10 @@ def precisions(folder: Path) -> Scored:
     sides = (gzip.decompress(path.read_bytes()).decode().splitlines() for path in _multi30k("train"))
     pairs = [{"source": source, "target": target} for source, target in zip(*sides, strict=True)]
     runs = {
-        "gpt2": ("distilbert/distilgpt2", "lm", _paragraphs("valid")[:300]),
-        "t5": (T5, "seq2seq", pairs[:1500]),
-        "bart": (MINILM, "seq2seq", pairs[:4000]),
-        "marian": ("scratch", "seq2seq", pairs),
+        "gpt2": ("distilbert/distilgpt2", "lm", _paragraphs("valid")[:200]),
+        "t5": (T5, "seq2seq", pairs[:1000]),
+        "bart": (MINILM, "seq2seq", pairs[:3000]),
+        "marian": ("scratch", "seq2seq", pairs[:15_000]),
     }
     for (name, (start, task, rows)), precision in product(runs.items(), ("int8", "fp32")):
         model = _trained(

@@ -15,7 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import nimbert
-from benchmarks.training.trainer import SETTINGS
+from benchmarks.training.trainer import SETTINGS, tune_allocator
 from benchmarks.workloads import BERT, DATA
 from nimbert.data.records import read_records
 
@@ -58,6 +58,7 @@ def _finish(loop: object, history: object) -> None:
 def _theirs(folder: Path, size: str, setting: str) -> tuple[float, float]:
     import transformers
 
+    tune_allocator(setting)
     examples, marks = [], []
     for _, row in read_records(folder / "pairs.tfrecord", (), 1 << 20):
         ids = list(row["input_ids"])
@@ -106,7 +107,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", choices=STEPS, default=list(STEPS))
     parser.add_argument(
-        "--settings", nargs="*", choices=SETTINGS, default=["defaults", "tuned+bf16", "tuned+bf16+compile"]
+        "--settings", nargs="*", choices=SETTINGS, default=["defaults", "tuned+bf16", "tuned+bf16+malloc"]
     )
     chosen = parser.parse_args()
     os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", TRANSFORMERS_VERBOSITY="error")

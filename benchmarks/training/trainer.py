@@ -1,5 +1,6 @@
 """The peer: the transformers Trainer, at its defaults and tuned."""
 
+import ctypes
 import time
 from tempfile import TemporaryDirectory
 
@@ -12,7 +13,16 @@ SETTINGS = {
     "tuned+compile": _TUNED | {"torch_compile": True},
     "tuned+bf16": _TUNED | {"bf16": True},
     "tuned+bf16+compile": _TUNED | {"bf16": True, "torch_compile": True},
+    "tuned+bf16+malloc": _TUNED | {"bf16": True},
 }
+
+
+def tune_allocator(setting: str) -> None:
+    """glibc gives large blocks back at once, and a virtual machine is slow to hand out fresh ones."""
+    if "malloc" in setting:
+        most_mappings, trim_threshold = -4, -1
+        ctypes.CDLL(None).mallopt(most_mappings, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
 
 
 def epoch_seconds(job: Job, rows: Rows, setting: str, epochs: int, device: str) -> list[float]:
@@ -20,6 +30,7 @@ def epoch_seconds(job: Job, rows: Rows, setting: str, epochs: int, device: str) 
     import transformers
     from transformers import trainer_pt_utils
 
+    tune_allocator(setting)
     tokenizer = transformers.AutoTokenizer.from_pretrained(job.model)
     examples = [
         tokenizer(row["text"], text_target=row.get("target"), truncation=True, max_length=LIMIT)

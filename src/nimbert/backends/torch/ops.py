@@ -28,7 +28,7 @@ _ACTIVATIONS: dict[Activation | None, Callable[[Tensor], Tensor]] = {
 _USE_ONEDNN = torch.backends.mkldnn.is_available() and "AMD" in torch.cpu.get_capabilities().get(
     "cpu_name", ""
 )
-_FEWEST_ROWS_FOR_ONEDNN = 128
+_FEWEST_ROWS_FOR_ONEDNN, _NARROWEST_FOR_ONEDNN = 128, 256  # below these, converting costs more than it saves
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,7 @@ class TorchOps:
     def surprise(self, logits: Packed, ids: Packed) -> Packed:
         scores = logits.rows.float().log_softmax(1)
         own, best = scores.gather(1, ids.rows.long()[:, None]), scores.detach().amax(1, True)
-        return replace(logits, rows=-torch.cat((own, scores.mean(1, True), best), 1))
+        return replace(logits, rows=-torch.cat((own, scores.sum(1, True) / scores.shape[1], best), 1))
 
     def tap(self, x: Packed, name: str) -> Packed:
         return x
@@ -177,7 +177,7 @@ def by_head(x: Packed, heads: int) -> Tensor:
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if _USE_ONEDNN and plain and len(x) >= _FEWEST_ROWS_FOR_ONEDNN:
+    if _USE_ONEDNN and plain and len(x) >= _FEWEST_ROWS_FOR_ONEDNN and x.shape[1] >= _NARROWEST_FOR_ONEDNN:
         return functional.linear(x.to_mkldnn(), weight, bias).to_dense()
     return functional.linear(x, weight, bias)
 
