@@ -125,7 +125,8 @@ def test_a_real_checkpoints_gradients_point_the_same_way(pattern):
     assert min(cosines(ours[weight].ravel(), theirs[weight].ravel()) for weight in theirs) > 0.95
 
 
-def test_threads_do_not_change_a_bit(twin):
+def test_a_team_of_threads_does_not_change_a_bit(twin, monkeypatch):
+    monkeypatch.setattr("nimbert.backends.cpu.learning.learner._WIDEST_FOR_LANES", 0)
     one, three = (gradients(twin(), MIXED, rough=True, threads=threads) for threads in (1, 3))
     assert all(np.array_equal(one[name], three[name]) for name in one)
 

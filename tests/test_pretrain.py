@@ -17,6 +17,8 @@ import nimbert
 from nimbert import NimbertError
 from nimbert.cli.commands import app
 from nimbert.data import records
+from nimbert.data.corpus import Corpus
+from nimbert.pretraining import preparation
 from nimbert.training import loop
 
 DOCUMENTS, HELD_OUT = documents(300), documents(40, seed=1)
@@ -218,6 +220,12 @@ def test_classification_tfrecords_give_back_their_tokens(twin, tmp_path):
         nimbert.finetune(path, tmp_path / "other")
 
 
+def test_neither_the_first_document_nor_a_huge_one_is_held_out(monkeypatch):
+    monkeypatch.setattr(preparation, "side_of", lambda *_: "dev")
+    sided = preparation._sided(Corpus([["first", "huge " * 99, "small", "first", "small"]]), 0.05)
+    assert [side for side, _ in sided] == ["train", "train", "dev", "train", "dev"]
+
+
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_corpus_of_one_word(tmp_path, recipe):
     nimbert.pretrain(["cat"], out=tmp_path / "model", recipe=recipe, steps=2, **TINY)
@@ -228,6 +236,7 @@ def test_a_corpus_of_one_word(tmp_path, recipe):
     [
         (" \n", {}, "has no text"),
         ("a", {"from_": "bert", "size": "tiny"}, "--size is for a new model"),
+        ("ж ж ж", {"from_": "bert"}, "lacks 100% of its tokens"),
         ("a", {"from_": "t5"}, "has a decoder"),
         ("a", {"from_": "gpt2", "recipe": "bert"}, "cannot follow the recipe bert, only gpt"),
         ("a", {"recipe": "gpt", "whole_words": True}, "are for masked words"),

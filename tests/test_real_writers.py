@@ -15,6 +15,7 @@ PROMPTS = [
     "My phone 很慢 😀, so I",
 ]
 _LARGE = [
+    T5,
     "openai-community/gpt2",
     "openai-community/openai-gpt",
     "google/flan-t5-small",
@@ -23,7 +24,7 @@ _LARGE = [
 ]
 
 
-@pytest.mark.parametrize("name", [GPT2, T5, *(pytest.param(x, marks=pytest.mark.slow) for x in _LARGE)])
+@pytest.mark.parametrize("name", [GPT2, *(pytest.param(x, marks=pytest.mark.slow) for x in _LARGE)])
 def test_logits_and_texts_equal_transformers(name):
     model = load_published(name, precision="fp32")
     for text, ours in our_logits(name):

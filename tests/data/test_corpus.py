@@ -1,6 +1,8 @@
 """Raw text, in the layouts that it comes in."""
 
+import bz2
 import gzip
+import io
 import json
 import textwrap
 
@@ -8,7 +10,7 @@ import pandas as pd
 import pytest
 
 from nimbert import NimbertError
-from nimbert.data import corpus
+from nimbert.data import documents
 from nimbert.data.corpus import Corpus
 from nimbert.text.units import sentence_starts
 
@@ -59,17 +61,34 @@ def test_a_folder_is_read_without_the_runs_in_it(tmp_path):
     for number, document in enumerate(DOCUMENTS):
         read(tmp_path / str(number // 2) / f"{number}.txt", document)
     read(tmp_path / "model.run" / "nimbert-run", "not text")
-    (tmp_path / "empty.txt").touch()
+    (tmp_path / "empty.jsonl").touch()
+    (tmp_path / "figure.png").write_bytes(bytes(range(256)))
     (tmp_path / "loop").symlink_to(tmp_path)
     assert list(Corpus([tmp_path]).documents()) == DOCUMENTS
 
 
 def test_text_without_breaks_comes_in_pieces_with_nothing_lost(tmp_path):
     pieces = read(tmp_path / "a.txt", "many words " * 100_000)
-    assert max(map(len, pieces)) <= corpus.LONGEST_DOCUMENT
+    assert max(map(len, pieces)) <= documents.LONGEST_DOCUMENT
     assert " ".join(pieces) == ("many words " * 100_000).strip()
 
 
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(NimbertError, match=r"cannot read .*absent"):
         Corpus([tmp_path / "absent"])
+
+
+def test_a_pipe_or_a_list_of_files_is_read_as_the_file_is(tmp_path, monkeypatch):
+    content = "".join(f'<doc id="1" title="a">{document}</doc>\n' for document in DOCUMENTS)
+    assert read(path := tmp_path / "wiki", content) == DOCUMENTS
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content.encode())))
+    assert list(Corpus(["-", [str(path)], [path]], ("body",)).documents()) == DOCUMENTS * 3
+
+
+def test_a_title_does_not_make_a_list_of_texts_one_document(tmp_path):
+    assert len(read(tmp_path / "a.txt", "Title\n\n" + "A text of its own.\n" * 4000)) > 10
+
+
+def test_an_archive_is_named(tmp_path):
+    with pytest.raises(NimbertError, match="is an archive"):
+        read(tmp_path / "wiki_00.bz2", bz2.compress(b"some text"))

@@ -36,6 +36,7 @@ def tokenizer(
     size: int | None = None,
     cased: bool | None = None,
     text: Column | list[Column] | None = None,
+    sheet: str | None = None,
     overwrite: bool = False,
 ) -> tokenizers.Tokenizer:
     """Learn a vocabulary of at most `size` tokens from raw text, and save it in the folder `out`."""
@@ -43,7 +44,7 @@ def tokenizer(
     if size is not None and whole_number("size", size, _FEWEST_TOKENS) > _MOST_TOKENS:
         raise NimbertError(f"size can be at most {_MOST_TOKENS:,}")
     saving.check_folder(folder := Path(out).expanduser(), overwrite)
-    learnt = learn(Corpus(corpus, column_names(text)), kind, size, cased)
+    learnt = learn(Corpus(corpus, column_names(text), sheet), kind, size, cased)
     with atomic.draft_folder(folder) as draft:
         write_tokenizer(draft, learnt, fit_marks(learnt, "bert" if kind == "wordpiece" else "roberta"))
         if kind == "wordpiece":
@@ -65,6 +66,7 @@ def tfrecord(
     whole_words: bool = False,
     seed: int = 0,
     text: Column | list[Column] | None = None,
+    sheet: str | None = None,
     overwrite: bool = False,
 ) -> int:
     """Write masked sentence pairs for Google's `run_pretraining.py`, and return how many there are."""
@@ -75,7 +77,7 @@ def tfrecord(
     require("tfrecord", extra="train", purpose="writing TFRecord files")
     vocabulary, length = open_tokenizer(str(tokenizer)), check_length(length)
     pretext = SentencePairs(blank_model("bert", Shape(2, 1, 1, 1), length, vocabulary, seed), length)
-    texts = Corpus(corpus, column_names(text))
+    texts = Corpus(corpus, column_names(text), sheet)
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         Preparation(texts, "words" if whole_words else "tokens", holds_out=False).write(Path(folder), pretext)
         feed = Feed(pretext, store.read(Path(folder), store.TRAIN), seed)

@@ -43,6 +43,7 @@ def pretrain(
     minutes: float | None = None,
     dev: Source | None = None,
     text: Column | Sequence[Column] | None = None,
+    sheet: str | None = None,
     tokenizer: Name | None = None,
     whole_words: bool = False,
     terms: Source | None = None,
@@ -82,7 +83,7 @@ def pretrain(
     job = Job(out, precision, device, threads, save_every, overwrite)
 
     with messages.silenced(not job.launch.leads):
-        texts = Corpus(corpus, column_names(text))
+        texts = Corpus(corpus, column_names(text), sheet)
         start: New | Adapted
         if from_ is not None:
             start = Adapted(read_checkpoint(str(from_)), recipe or ("bert" if texts.is_records else None))
@@ -95,6 +96,8 @@ def pretrain(
                 None if init_vectors is None else Path(init_vectors).expanduser(),
             )
         held_out = None if dev is None else Corpus([dev], column_names(text))
+        if held_out and not held_out.is_records:
+            next(held_out.documents())  # so that a fault in it shows now
         preparation = _preparation(start.recipe, texts, held_out, whole_words, terms)
         usual = preparation.recorded_length or min(METHODS[start.recipe].length, start.longest)
         budget = Budget(steps, minutes, check_length(usual if length is None else length, start.longest))
@@ -141,9 +144,9 @@ def is_pretrained(model: Model) -> bool:
     return "pretraining" in checkpoint.settings or model.task == Fill.name or is_xlnet
 
 
-def score_corpus(model: Model, data: Source, text: tuple[str, ...]) -> PretrainingScores:
+def score_corpus(model: Model, data: Source, text: tuple[str, ...], sheet: str | None) -> PretrainingScores:
     require("torch", extra="train", purpose="scoring a pretrained model")
     from nimbert.pretraining.pretrain import evaluate
 
     hardware = Hardware(model.device, "bf16" if model.runner.bf16 else "fp32", model.runner.engine.threads)
-    return evaluate(model.checkpoint, Corpus([data], text), hardware)
+    return evaluate(model.checkpoint, Corpus([data], text, sheet), hardware)

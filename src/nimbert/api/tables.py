@@ -59,8 +59,9 @@ def evaluate(
     """
     check_min_precision(min_precision)
     model = opened(model, precision, threads, device)
-    if (task, labels, label) == (None, None, None) and is_pretrained(model):
-        return score_corpus(model, data, column_names(text))
+    for_labels = task, labels, template, label, pair, targets, min_precision, beams, max_new_tokens, prefix
+    if all(option is None for option in for_labels) and is_pretrained(model):
+        return score_corpus(model, data, column_names(text), sheet)
     chosen, data = model.runner.task(task, labels, template), from_records(data, model.checkpoint.address)
     if not isinstance(chosen, Trainable):
         raise NimbertError(

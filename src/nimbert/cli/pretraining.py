@@ -31,6 +31,7 @@ def pretrain(
     steps: Annotated[int | None, Option(help="By default, 10 passes over the text, or 3 for --from.")] = None,
     minutes: Annotated[float | None, Option(help="Train for this long.")] = None,
     dev: Annotated[str | None, Option(help="Held-out text. By default, up to 5% of the documents.")] = None,
+    sheet: options.Sheet = None,
     text: options.Text = None,
     whole_words: _WholeWords = False,
     terms: Annotated[str | None, Option(help="A file with a term on each line, to be masked whole.")] = None,
@@ -70,6 +71,7 @@ def tokenizer(
     cased: Annotated[
         bool | None, Option("--cased/--uncased", help="By default, only wordpiece is uncased.")
     ] = None,
+    sheet: options.Sheet = None,
     text: options.Text = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -85,6 +87,7 @@ def tfrecord(
     copies: Annotated[int, Option(help="The passes over the text, each with other masks.")] = 5,
     whole_words: _WholeWords = False,
     seed: int = 0,
+    sheet: options.Sheet = None,
     text: options.Text = None,
     overwrite: options.Overwrite = False,
 ) -> None:

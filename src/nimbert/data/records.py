@@ -1,6 +1,7 @@
 """Google BERT's TFRecord files."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -17,21 +18,33 @@ Features = Mapping[str, Sequence[Any]]
 def is_named_so(source: object) -> bool:
     """As in `train.tf_record` or `wiki.tfrecord-00001`."""
     suffixes = Path(source).suffixes if isinstance(source, str | os.PathLike) else []
-    return any(suffix.lower().replace("_", "").startswith(".tfrecord") for suffix in suffixes)
+    telling = [
+        suffix.lower().replace("_", "") for suffix in suffixes if not re.fullmatch(r"\.gz|[.\d]+", suffix)
+    ]
+    return bool(telling) and telling[-1].startswith(".tfrecord")
 
 
 def read_records(path: Path, needed: Sequence[str], vocabulary: int) -> Iterator[tuple[int, Features]]:
     """Each record's number and features. Its `input_ids` and `segment_ids` come without their padding."""
     require("tfrecord", extra="train", purpose="reading TFRecord files")
+    from google.protobuf.message import DecodeError
     from tfrecord import example_pb2
 
     for row, content in enumerate(_checked(path), 1):
-        found = example_pb2.Example.FromString(content).features.feature
+        try:
+            found = example_pb2.Example.FromString(content).features.feature
+        except DecodeError as error:
+            raise row_error(str(path), row, "the record is no Example") from error
         if missing := [
             name for name in ("input_ids", "input_mask", "segment_ids", *needed) if name not in found
         ]:
             raise row_error(str(path), row, f"it has no {missing[0]}, only {', '.join(sorted(found))}")
-        features = {name: list(one.int64_list.value or one.float_list.value) for name, one in found.items()}
+        features = {
+            name: list(one.float_list.value if name.endswith("weights") else one.int64_list.value)
+            for name, one in found.items()
+        }
+        if empty := [name for name in needed if not features[name]]:
+            raise row_error(str(path), row, f"its {empty[0]} is empty, or of another type")
         length = sum(features["input_mask"])
         features |= {name: features[name][:length] for name in ("input_ids", "segment_ids")}
         if not 0 < len(features["input_ids"]) == len(features["segment_ids"]):

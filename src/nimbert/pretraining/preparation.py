@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import xxhash
 
 from nimbert.data.corpus import Corpus
@@ -14,12 +15,14 @@ from nimbert.errors import NimbertError, whole_number
 from nimbert.pretraining import store
 from nimbert.pretraining.feeds import recorded_entries
 from nimbert.pretraining.pretexts import Pretext
-from nimbert.pretraining.store import DEV, TRAIN, Entry, Tokenizing, side_of
+from nimbert.pretraining.store import DEV, TRAIN, Arrays, Entry, Tokenizing, side_of
+from nimbert.text.marks import mark_ids
 from nimbert.text.units import Unit, Units
 
 log = logging.getLogger("nimbert")
 SHORTEST, LONGEST = 8, 8192  # sequences
 _DEV_SHARE, _DEV_BYTES = 0.05, 500_000
+_TOKENS_JUDGED = 1_000_000
 
 
 def check_length(length: int, longest: int = LONGEST) -> int:
@@ -60,9 +63,10 @@ class Preparation:
         )
         parts = [(self.corpus, share), *([(self.dev, 1.0)] if self.dev else [])]
         store.write(folder, chain.from_iterable(self._entries(*part, pretext) for part in parts))
+        for side, corpus in ((TRAIN, self.corpus), (DEV, self.dev)):
+            if corpus:
+                _check_known(corpus, store.read(folder, side), pretext)
         sizes = [len(store.read(folder, side).get("tokens", ())) for side in (TRAIN, DEV)]
-        if not sizes[0]:
-            raise NimbertError(f"{self.corpus.name} has no text that the tokenizer keeps")
         log.info(
             f"{self.corpus.name} has {sizes[0]:,} tokens"
             + f", and {sizes[1]:,} more are held out" * self.holds_out
@@ -71,9 +75,35 @@ class Preparation:
     def _entries(self, corpus: Corpus, share: float, pretext: Pretext) -> Iterator[Entry]:
         if corpus.is_records:
             return chain.from_iterable(recorded_entries(file, pretext, share) for file in corpus.files)
-        documents = (
-            (side_of(text.encode(errors="replace"), share if number or share == 1 else 0), text)
-            for number, text in enumerate(corpus.documents())  # the first is trained on, in case it is alone
-        )
+        documents = _sided(corpus, share)
         units = None if self.unit == "tokens" else Units(self.unit, self.terms)
         return Tokenizing(pretext.base.tokenizer, pretext.separator, pretext.pairs, units).entries(documents)
+
+
+def _sided(corpus: Corpus, share: float) -> Iterator[tuple[str, str]]:
+    """Neither the first document, which may be alone, nor one too large for the share is held out."""
+    room, decided = 3 * share * corpus.size, dict[int, str]()
+    for number, text in enumerate(corpus.documents()):
+        side = side_of(text.encode(errors="replace"), share)
+        if side == DEV and share < 1:
+            if (key := hash(text)) not in decided:
+                decided[key] = DEV if number and len(text) <= room else TRAIN
+                room -= len(text) * (decided[key] == DEV)
+            side = decided[key]
+        yield side, text
+
+
+def _check_known(corpus: Corpus, side: Arrays, pretext: Pretext) -> None:
+    """A token that the vocabulary lacks can never be a target."""
+    if not side:
+        raise NimbertError(f"{corpus.name} has no text that the tokenizer keeps")
+    unknown = mark_ids(pretext.base.tokenizer.backend).get("unk")
+    tokens = side["tokens"][:_TOKENS_JUDGED]
+    share = np.isin(
+        tokens[tokens != pretext.separator], [] if unknown is None else [unknown, ~unknown]
+    ).mean()
+    problem = f"{corpus.name}: the vocabulary lacks {share:.0%} of its tokens"
+    if share > 0.5:
+        raise NimbertError(f"{problem}: choose a model or a tokenizer for its language")
+    if share > 0.05:
+        log.warning(problem)

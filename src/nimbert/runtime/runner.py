@@ -105,9 +105,8 @@ class Runner:
     @property
     def writing(self) -> Writing:
         if not self.checkpoint.config.writes:
-            raise NimbertError(
-                f"{self.checkpoint.name} does not write text; finetune --task seq2seq can teach it to"
-            )
+            advice = "" if self.checkpoint.config.needs_torch else "; finetune --task seq2seq can teach it to"
+            raise NimbertError(f"{self.checkpoint.name} does not write text{advice}")
         task = self.task(Continue.name if self.checkpoint.config.causal else Rewrite.name)
         assert isinstance(task, Writing)
         return task

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import tokenizers
 from numpy.typing import NDArray
-from tokenizers import Regex, models, pre_tokenizers, processors
+from tokenizers import Regex, models, normalizers, pre_tokenizers, processors
 
 from nimbert.text.batch import Encoded
 from nimbert.text.tokenizer import Text, Tokenizer, sides_of, whole_characters
@@ -18,7 +18,7 @@ _OPENS_TEXT, _CLOSES_TEXT, _OPENS_WORD, _CLOSES_WORD, _FILLER, CHARACTER_IDS = r
 # As in the text that it was published for: "U.S.", "68.88", "well-known", "does" and "n't", "it" and "'s".
 _LETTER = r"[\w&&\P{Han}]"
 _WORD = (
-    rf"(?:[A-Za-z]\.){{2,}}|{_LETTER}+(?=n't\b)|n't\b|'(?:s|re|ve|ll|d|m)\b"
+    rf"(?i)(?:[A-Za-z]\.){{2,}}|{_LETTER}+(?=n't\b)|n't\b|'(?:s|re|ve|ll|d|m)\b"
     rf"|{_LETTER}+(?:(?:[-.&]|(?<=\d)[,:](?=\d)){_LETTER}+)*|--+|\.\.\.|\S"
 )
 
@@ -27,6 +27,7 @@ def word_tokenizer(vocabulary: Mapping[str, int] | None = None) -> tokenizers.To
     """Only pretraining needs a vocabulary, which starts with the marks, for the words that it predicts."""
     numbers = dict(vocabulary or {mark: number for number, mark in enumerate(MARKS)})
     tokenizer = tokenizers.Tokenizer(models.WordLevel(numbers, MARKS[2]))
+    tokenizer.normalizer = normalizers.Replace("’", "'")
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(_WORD), "removed", invert=True)
     marks = [(MARKS[0], 0), (MARKS[1], 1)]
     tokenizer.post_processor = processors.TemplateProcessing("<S> $A </S>", "<S> $A </S> $B </S>", marks)
@@ -51,7 +52,8 @@ class WordTokenizer(Tokenizer):
         return self._spelt(super().locate(texts, limit, long, threads), texts, limit, Cut(long, tight=True))
 
     def words(self, text: str) -> list[str]:
-        return [word for word, _ in self.backend.pre_tokenizer.pre_tokenize_str(whole_characters(text))]
+        plain = self.backend.normalizer.normalize_str(whole_characters(text))
+        return [word for word, _ in self.backend.pre_tokenizer.pre_tokenize_str(plain)]
 
     def spell(self, words: Sequence[str]) -> NDArray[np.int16]:
         """A row for each. The end of a long word is lost."""

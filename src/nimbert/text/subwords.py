@@ -10,7 +10,7 @@ from typing import Literal
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from nimbert.errors import require
-from nimbert.text.spelling import MARKS, word_tokenizer
+from nimbert.text.spelling import MARKS, WordTokenizer, word_tokenizer
 
 Kind = Literal["wordpiece", "bpe", "unigram"]
 END, PAD = "</s>", "<pad>"
@@ -41,8 +41,8 @@ def learn_byte_pairs(texts: Iterable[str], size: int) -> Tokenizer:
 
 def learn_words(texts: Iterable[str], size: int) -> Tokenizer:
     """For ELMo, which needs them only as targets."""
-    split = word_tokenizer().pre_tokenizer.pre_tokenize_str
-    counts = Counter(word for text in texts for word, _ in split(text))
+    split = WordTokenizer(word_tokenizer(), 0).words
+    counts = Counter(word for text in texts for word in split(text))
     words = [word for word, count in counts.most_common(size - len(MARKS)) if count > 1]
     return word_tokenizer(_numbered([*MARKS, *words]))
 

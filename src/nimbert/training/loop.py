@@ -58,7 +58,8 @@ class Course:
         if not history.seconds:
             return self.steps
         return max(
-            len(history.steps), int(min(self.steps, len(history.steps) * self.seconds / history.seconds))
+            len(history.steps) + (history.seconds < self.seconds and len(history.steps) < self.steps),
+            int(min(self.steps, len(history.steps) * self.seconds / history.seconds)),
         )
 
 

@@ -3,6 +3,7 @@
 import atexit
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from torch import Tensor, distributed
 from nimbert.errors import NimbertError
 from nimbert.text.batch import Indexes
 from nimbert.training.launch import Launch
+
+_PATIENCE = timedelta(days=1)  # the others wait while the leader tokenises a corpus
 
 
 class Processes:
@@ -32,7 +35,9 @@ class Processes:
             distributed.init_process_group("gloo")
             atexit.register(distributed.destroy_process_group)
         # A group of our own, since the caller's may not carry tensors on the CPU.
-        self._group = distributed.new_group(backend="cpu:gloo,cuda:nccl" if device == "cuda" else "gloo")
+        self._group = distributed.new_group(
+            backend="cpu:gloo,cuda:nccl" if device == "cuda" else "gloo", timeout=_PATIENCE
+        )
 
     def share(self, examples: Indexes) -> Indexes:
         return examples[self._rank :: self.count]

@@ -47,6 +47,7 @@ class Learner:
         ]
         self._parts: list[tuple[int, int]] = []  # the sequences that each lane holds
         self._measured = True
+        self._spans: list[slice] = []  # of the result
         self.batch: Batch | None = None  # whose activations are held
 
     @property
@@ -84,28 +85,24 @@ class Learner:
             raise ValueError("the batch does not fit the workspace")
         count = min(self.lanes, batch.sizes.sum() // _FEWEST_ROWS)
         self.batch, self._parts = batch, even_parts(batch, count)
+        self._spans = [span_of(self._graph.outputs[RESULT].rows, batch, *part) for part in self._parts]
         if len(self._parts) > 1:
             self._parameters.settle()
-        return np.concatenate(self._in_lanes(lambda lane, part, team: lane.forward(batch, *part, team)))
+        return np.concatenate(
+            self._in_lanes(lambda i, team: self._lanes[i].forward(batch, *self._parts[i], team))
+        )
 
     def backward(self, gradient: Floats) -> list[Lookup]:
         """Add to the weights' gradients, and return those of what was looked up in the caller's tables."""
-        batch, rows, self.batch = (
-            self.batch,
-            self._graph.outputs[RESULT].rows,
-            None,
-        )  # it overwrites activations
-        assert batch is not None
-        found = self._in_lanes(
-            lambda lane, part, team: lane.backward(gradient[span_of(rows, batch, *part)], team)
-        )
+        self.batch = None  # the pass overwrites activations
+        found = self._in_lanes(lambda i, team: self._lanes[i].backward(gradient[self._spans[i]], team))
         return [lookup for lookups in found for lookup in lookups]
 
-    def _in_lanes(self, work: Callable[[Lane, tuple[int, int], int], _Result]) -> list[_Result]:
+    def _in_lanes(self, work: Callable[[int, int], _Result]) -> list[_Result]:
         team, results = max(1, self._threads // len(self._parts)), dict[int, _Result]()
 
         def run(index: int) -> None:
-            results[index] = work(self._lanes[index], self._parts[index], team)
+            results[index] = work(index, team)
 
         shared = SharedWork([partial(run, index) for index in range(len(self._parts))])
         shared.offer(self._threads if len(self._parts) > 1 else 1)
