@@ -48,7 +48,7 @@ def pretrain(
     init_vectors: Annotated[str | None, _new("A GloVe, word2vec or fastText text file.")] = None,
     batch_size: Annotated[int | None, Option(help="In sequences. By default it follows the size.")] = None,
     lr: options.Lr = None,
-    dropout: options.Dropout = None,
+    dropout: Annotated[float | None, Option(help="By default 0, or for --from the model's own.")] = None,
     seed: int = 0,
     precision: options.TrainingPrecision = "auto",
     device: options.Device = "auto",

@@ -1,6 +1,7 @@
 """A model that has learnt nothing yet."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ from nimbert.checkpoints.families import FAMILIES
 from nimbert.checkpoints.family import Json
 from nimbert.errors import NimbertError, check_choice, whole_number
 from nimbert.models.bodies import body_shapes
+from nimbert.models.config import ModelConfig
 from nimbert.models.positions import sinusoids
 from nimbert.text.marks import fit_marks, mark_ids
 from nimbert.training.starts import opened
@@ -21,6 +23,8 @@ POSITION_TABLE = "embeddings.positions.weight"
 DEVIATION = 0.02
 _SIZES = {"tiny": (128, 2), "mini": (256, 4), "small": (512, 4), "base": (768, 12), "large": (1024, 24)}
 _MOST_WEIGHTS = 2e9
+_POSITION_GAIN = 3  # over the tokens
+_NEIGHBOURS_LEAD = 24  # in attention's scores
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,10 @@ def blank_model(
     config, random = FAMILIES[family].config(hub, family), np.random.default_rng(seed)
 
     def fresh(name: str, size: tuple[int, ...]) -> Floats:
-        if name == POSITION_TABLE:  # near places start alike, which spares many steps of finding that out
-            return sinusoids(*size) * np.float32(DEVIATION * 2**0.5)
+        if name == POSITION_TABLE:
+            return sinusoids(*size) * np.float32(_POSITION_GAIN * DEVIATION * 2**0.5)
+        if name.startswith("embeddings.types"):
+            return np.zeros(size, np.float32)
         if name.endswith("bias") or (len(size) == 1 and not name.startswith("embeddings.query")):
             return np.full(
                 size, -2 if name.startswith("words.gates") else name.endswith("weight"), np.float32
@@ -64,9 +70,35 @@ def blank_model(
         return random.normal(0, inputs**-0.5 if config.spelling else DEVIATION, size).astype(np.float32)
 
     weights = {name: fresh(name, size) for name, size in body_shapes(config).items()}
+    if not config.spelling:
+        _aim_at_neighbours(weights, config)
     return opened(
         "the new model", FAMILIES[family], hub, weights, tokenizer, settings | {"model_max_length": length}
     )
+
+
+def _aim_at_neighbours(weights: dict[str, Floats], config: ModelConfig) -> None:
+    """Left to chance, attention takes thousands of steps to find that the words nearby matter.
+
+    So part of each key starts as the fastest sinusoids of its position, and that part of a query as
+    the same, turned on by a place or two.
+    """
+    head_width, half = config.width // config.heads, config.width // 2
+    waves = np.arange(min(head_width // 4, half // 4))
+    strength = _NEIGHBOURS_LEAD * head_width**0.5 / max(len(waves), 1)
+    offsets = (-1, -2) if config.causal else (-1, 1, -2, 2)
+    for layer, head in product(range(config.layers), range(config.heads)):
+        name, sines = f"blocks.{layer}.attention", head * head_width + waves
+        cosines, angles = sines + len(waves), offsets[head % len(offsets)] / 10_000 ** (waves / half)
+        if config.body == "xlnet":  # whose keys are distances
+            keys, query = weights[f"{name}.distances.weight"], weights[f"{name}.by_distance.bias"].reshape(-1)
+            keys[sines, waves] = keys[cosines, waves + half] = gain = strength**0.5
+            query[sines], query[cosines] = gain * np.sin(angles), gain * np.cos(angles)
+            continue
+        keys, queries = weights[f"{name}.key.weight"], weights[f"{name}.query.weight"]
+        keys[sines, waves] = keys[cosines, waves + half] = gain = (strength / 2) ** 0.5
+        queries[sines, waves] = queries[cosines, waves + half] = gain * np.cos(angles)
+        queries[sines, waves + half], queries[cosines, waves] = gain * np.sin(angles), -gain * np.sin(angles)
 
 
 def _hub_config(family: str, shape: Shape, length: int, tokenizer: tokenizers.Tokenizer) -> Json:

@@ -91,7 +91,8 @@ class Pretrainer:
         self, feed: Feed, recipe: Recipe, limits: tuple[int, float], resumed: History | None
     ) -> tuple[dict[str, Floats], History]:
         base, initial, processes = feed.pretext.base, self.start.weights(feed), self.run.processes
-        config = replace(with_dropout(base.config, self.choices.dropout, self.hardware), head_dropout=0.0)
+        dropout = self.start.dropout if self.choices.dropout is None else self.choices.dropout
+        config = replace(with_dropout(base.config, dropout, self.hardware), head_dropout=0.0)
         with torch_threads(self.hardware):
             network = network_for(feed.pretext, config, initial, self.hardware)
             base.files.check()

@@ -38,6 +38,7 @@ class New:
     sinusoidal: bool
     vectors: Path | None
     longest = LONGEST
+    dropout = 0.0  # with it, a new model is far slower to learn more than each token's frequency
 
     def __post_init__(self) -> None:
         if self.sinusoidal and self.recipe in _TORCH_ONLY:
@@ -93,6 +94,8 @@ class New:
 
 
 class Adapted:
+    dropout = None  # the model's own
+
     def __init__(self, base: Checkpoint, recipe: str | None) -> None:
         self._base, self.recipe, self.longest = base, recipe_for(base, recipe), base.max_tokens
         if lower_case_if_capitals_are_unknown(base.tokenizer.backend, base.tokenizer_settings):
