@@ -12,7 +12,7 @@ from twins import assert_same, reference_scores, reviews, scores
 import nimbert
 
 STORED = ROOT / "tests" / "stored"
-MODEL, TASKS = STORED / "model-1", STORED / "tasks-1"
+MODEL, TASKS, PRETRAINING = STORED / "model-1", STORED / "tasks-1", STORED / "pretraining-1"
 
 
 def test_a_model_of_format_1():
@@ -57,3 +57,16 @@ def test_a_checkpoint_with_spans_and_a_threshold_resumes(tmp_path, caplog):
         TASKS / "questions.json", tmp_path / "model", model=TASKS / "answer", epochs=2, precision="fp32"
     )
     assert "after step 7" in caplog.text
+
+
+@pytest.mark.parametrize("family", ["xlnet", "elmo"])
+def test_a_torch_only_model_of_format_1(family):
+    stored = json.loads((PRETRAINING / f"{family}.json").read_bytes())
+    assert_same(nimbert.load(PRETRAINING / family).embed("a good cat"), np.array(stored))
+
+
+def test_a_pretraining_checkpoint_of_format_1_resumes(tmp_path, caplog):
+    shutil.copytree(PRETRAINING / "model.run", tmp_path / "model.run")
+    options = {"width": 8, "layers": 1, "feed_forward": 16, "length": 16, "batch_size": 4, "steps": 10}
+    nimbert.pretrain(PRETRAINING / "text.txt", out=tmp_path / "model", precision="int8", **options)
+    assert "after step 4" in caplog.text

@@ -1,6 +1,6 @@
 """Time pretraining beside the Trainer: `python -m benchmarks.pretraining.speed [--sizes ...]`.
 
-Both learn masked words and next sentences from the same pairs, with the same vocabulary and batches.
+Both learn masked words and next sentences from the same pairs, with the same vocabulary, batches and dropout.
 """
 
 import argparse
@@ -44,7 +44,9 @@ def _ours(folder: Path, size: str) -> tuple[float, float]:
     Feed.examples, Loop._backpropagate = timed_examples, timed_step
     Loop._end_epoch = lambda loop, history, last: last and _finish(loop, history)
     steps = WARM_UP + STEPS[size] + 1
-    nimbert.pretrain(CORPUS, out=folder / "model", size=size, tokenizer=BERT, steps=steps, batch_size=BATCH)
+    nimbert.pretrain(
+        CORPUS, out=folder / "model", size=size, tokenizer=BERT, steps=steps, batch_size=BATCH, dropout=0.1
+    )
     seconds = statistics.median(b - a for a, b in pairwise(marks[WARM_UP:]))
     preparing, tokens = map(statistics.mean, zip(*batches[-STEPS[size] :], strict=True))
     return tokens / seconds, preparing / seconds
