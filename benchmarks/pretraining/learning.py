@@ -10,7 +10,7 @@ from benchmarks.training.jobs import DISTILBERT
 from benchmarks.workloads import DATA
 from nimbert.data.corpus import Corpus
 
-MINUTES, TINY_STEPS = 30, 500
+MINUTES, TINY_STEPS = 30, 300
 Split = tuple[list[str], list[str]]
 
 

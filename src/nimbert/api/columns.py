@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from nimbert.checkpoints import folders
+from nimbert.checkpoints.vocabulary import read_tokenizer
 from nimbert.data import Columns, Source, records
 from nimbert.data.aligned import side_by_side
 from nimbert.errors import NimbertError
-from nimbert.pretraining.vocabulary import open_tokenizer
 
 Column = str | int  # a header, or a number from 1
 
@@ -44,7 +45,7 @@ def from_records(data: Source, model: object) -> Source:
         raise NimbertError(
             f"{data} holds token ids: name the model whose vocabulary they are from with --model"
         )
-    vocabulary = open_tokenizer(str(model))
+    vocabulary, _ = read_tokenizer(folders.encoder_folder(folders.locate(str(model))))
 
     def spell(ids: list[int]) -> str:
         return " ".join(str(vocabulary.id_to_token(token)) for token in ids).replace(" ##", "")

@@ -12,7 +12,6 @@ from nimbert import atomic
 from nimbert.api.columns import Column, asked_columns, column_names, from_records, with_targets
 from nimbert.api.judging import Answers, check_min_precision, save_threshold, usable
 from nimbert.api.loading import Name, opened
-from nimbert.api.pretraining import is_pretrained, score_corpus
 from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import SETTINGS_FILE
 from nimbert.data import Columns, Examples, Source, annotated, read_examples, write_rows
@@ -57,6 +56,8 @@ def evaluate(
 
     `min_precision` saves, in the model's folder, the score below which its results are marked unsure.
     """
+    from nimbert.api.pretraining import is_pretrained, score_corpus  # which would slow every predict's start
+
     check_min_precision(min_precision)
     model = opened(model, precision, threads, device)
     for_labels = task, labels, template, label, pair, targets, min_precision, beams, max_new_tokens, prefix

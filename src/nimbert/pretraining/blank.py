@@ -81,13 +81,13 @@ def _aim_at_neighbours(weights: dict[str, Floats], config: ModelConfig) -> None:
     """Left to chance, attention takes thousands of steps to find that the words nearby matter.
 
     So part of each key starts as the fastest sinusoids of its position, and that part of a query as
-    the same, turned on by a place or two.
+    the same, turned on by a place or two. The upper layers start even, to gather from the whole text.
     """
     head_width, half = config.width // config.heads, config.width // 2
     waves = np.arange(min(head_width // 4, half // 4))
     strength = _NEIGHBOURS_LEAD * head_width**0.5 / max(len(waves), 1)
     offsets = (-1, -2) if config.causal else (-1, 1, -2, 2)
-    for layer, head in product(range(config.layers), range(config.heads)):
+    for layer, head in product(range(config.layers // 2), range(config.heads)):
         name, sines = f"blocks.{layer}.attention", head * head_width + waves
         cosines, angles = sines + len(waves), offsets[head % len(offsets)] / 10_000 ** (waves / half)
         if config.body == "xlnet":  # whose keys are distances

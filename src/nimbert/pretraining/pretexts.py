@@ -43,7 +43,7 @@ class Pretext(Stages):
     task: ClassVar[str | None] = None  # what the saved model predicts
     base: Checkpoint
     length: int  # of a sequence
-    plainly: bool = False  # as for a test: single tokens, all hidden
+    plainly: bool = False  # as for a test, every target is hidden
 
     @abstractmethod
     def pose(self, store: Arrays, starts: Indexes, random: Generator) -> Encoded:
@@ -85,7 +85,7 @@ class Pretext(Stages):
                 second_sides[number] = template.first_types + len(parts[-4])
         stored = np.concatenate(parts or [[]], dtype=np.int32, casting="unsafe")
         batch = Batch.packed(np.where(stored < 0, ~stored, stored), np.array(lengths, np.int64))
-        return tokenizer.complete(batch, second_sides), (stored < 0) & (not self.plainly)
+        return tokenizer.complete(batch, second_sides), stored < 0
 
     def _pieces(self, store: Arrays, cuts: list[list[slice]]) -> tuple[Batch, Flags, Indexes]:
         batch, joined = self._sequences(store, [[piece] for pieces in cuts for piece in pieces])

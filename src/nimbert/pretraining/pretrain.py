@@ -63,7 +63,10 @@ class Pretrainer:
         weights, history = self._loop(feed, recipe, (steps, seconds), resumed)
 
         record = {"recipe": self.start.recipe, "length": pretext.length, "precision": self.hardware.precision}
-        record |= asdict(recipe) | {"steps": history.ends[history.best_epoch - 1]}
+        record |= asdict(recipe) | {
+            "unit": self.preparation.unit,
+            "steps": history.ends[history.best_epoch - 1],
+        }
         if history.validations:
             best = history.validations[history.best_epoch - 1]
             log.info("Kept round %d: %s", history.best_epoch, best.summary)
@@ -126,7 +129,8 @@ def _validate(network: Network, dev: Feed, processes: Processes) -> Validation:
 
 def evaluate(base: Checkpoint, corpus: Corpus, hardware: Hardware) -> PretrainingScores:
     """By the model's own recipe."""
-    record, preparation = base.settings.get("pretraining", {}), Preparation(corpus, holds_out=False)
+    record = base.settings.get("pretraining", {})
+    preparation = Preparation(corpus, record.get("unit", "tokens"), holds_out=False)
     method = METHODS[record.get("recipe") or recipe_for(base, "bert" if NextSentence.of(base) else None)]
     if corpus.is_records and not method.pretext.pairs:
         raise NimbertError(f"{corpus.name} holds BERT's pairs, and {base.name} was not trained on such")
