@@ -124,8 +124,8 @@ def test_losses_and_gradients_equal_transformers(tmp_path, recipe):
     theirs.backward()
     assert loss == pytest.approx(theirs.item(), rel=1e-5)
     assert_same(
-        torch.cat([x.detach().ravel() for x in ours.parameters()]),
-        torch.cat([x.grad.ravel() for x in model.parameters()]),
+        torch.cat([x.detach().ravel() for x in ours.parameters()]).numpy(),
+        torch.cat([x.grad.ravel() for x in model.parameters()]).numpy(),
     )
 
 

@@ -51,5 +51,6 @@ def test_bart_labels_texts_without_training():
         "facebook/bart-large-mnli",
         [("It rains.", "The street is wet."), ("It rains.", "It is dry.")],
     )
-    assert_same(scores(load_published(name, precision="fp32"), pairs), reference_scores(name, pairs))
-    assert nimbert.load(name).predict("I was charged twice", labels=["weather", "billing"]).label == "billing"
+    model = load_published(name, precision="fp32")
+    assert_same(scores(model, pairs), reference_scores(name, pairs))
+    assert model.predict("I was charged twice", labels=["weather", "billing"]).label == "billing"
