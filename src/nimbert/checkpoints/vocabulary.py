@@ -39,6 +39,10 @@ def read_tokenizer(folder: Path, side: str = SOURCE_FILE) -> tuple[Tokenizer, di
 
     tokenizer.no_padding()
     tokenizer.no_truncation()
+    if str(settings.get("tokenizer_class")).startswith("T5") and isinstance(
+        marking := tokenizer.pre_tokenizer, pre_tokenizers.Metaspace
+    ):  # Flan-T5's file would make a token of a final space, which it never saw in training
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), marking])
     if isinstance(tokenizer.normalizer, normalizers.BertNormalizer):
         for key, attribute in _NORMALIZER_SETTINGS.items():
             setattr(
