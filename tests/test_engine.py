@@ -123,6 +123,7 @@ def test_a_stream_reads_only_a_little_ahead(by_threads):
     assert sum(1 for _ in texts) > 90_000
 
 
+@pytest.mark.slow
 def test_processes_that_fill_one_cache_together_agree(twin, tmp_path, monkeypatch):
     monkeypatch.setenv("NIMBERT_CACHE", str(tmp_path))
     script = "import nimbert, sys; print(nimbert.load(sys.argv[1], precision='int8').embed('a cat').tolist())"

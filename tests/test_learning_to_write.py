@@ -86,10 +86,10 @@ def test_evaluate_gives_what_score_does_for_generates_output(translator, tmp_pat
     [
         ("t5", "int8"),
         ("flan-t5", "fp32"),
-        ("bart", "fp32"),
+        pytest.param("bart", "fp32", marks=pytest.mark.slow),
         ("marian", "int8"),
         ("bert", "int8"),
-        ("roberta", "int8"),
+        pytest.param("roberta", "int8", marks=pytest.mark.slow),
     ],
 )
 def test_seq2seq_learns_from_each_kind_of_checkpoint(twin, tmp_path, family, precision):

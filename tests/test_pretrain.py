@@ -122,7 +122,8 @@ def test_minutes_end_a_run_with_its_rate_near_zero(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("family", "head"), [("bert", "PreTraining"), ("distilbert", "MaskedLM"), ("gpt2", None)]
+    ("family", "head"),
+    [("bert", "PreTraining"), ("distilbert", "MaskedLM"), pytest.param("gpt2", None, marks=pytest.mark.slow)],
 )
 def test_adapting_a_model_to_a_tables_text(twin, tmp_path, family, head):
     base, rows = twin(family, head=head, spread=0.05), [{"id": i, "body": x} for i, x in enumerate(DOCUMENTS)]

@@ -35,6 +35,7 @@ def test_logits_and_texts_equal_transformers(name):
         assert written == their_tokens(name, PROMPTS, **theirs, **length)
 
 
+@pytest.mark.slow
 def test_int8_keeps_the_perplexity_and_gives_a_prompt_the_same_text_in_a_batch():
     model = load_published(GPT2)
     assert model.info().precision == "int8"

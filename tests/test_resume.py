@@ -255,6 +255,7 @@ def test_two_processes_train_like_one_and_only_one_speaks(base, table, tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["one", "two"]
 
 
+@pytest.mark.slow
 def test_two_processes_resume_after_one_is_killed(base, table, tmp_path):
     out, options = tmp_path / "model", ("--batch-size", 2, "--epochs", 2, "--dev", table)
     finish(launch(table, base, tmp_path / "whole", *options, processes=2))

@@ -200,6 +200,7 @@ def test_a_stopped_run_resumes_to_the_same_model(base, tmp_path, monkeypatch, ta
     )
 
 
+@pytest.mark.slow
 def test_two_processes_tag_as_one_does(base, tmp_path):
     (tmp_path / "rows.json").write_text(json.dumps(rows_for("tag", 80)))
     options = {"model": base, "precision": "fp32", "epochs": 1, "device": "cpu"}
