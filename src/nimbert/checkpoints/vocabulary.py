@@ -1,5 +1,6 @@
 """A folder's tokenizer, from `tokenizer.json` or from the older vocabulary files."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,16 @@ def read_tokenizer(folder: Path, side: str = SOURCE_FILE) -> tuple[Tokenizer, di
         if isinstance(tokenizer.model, models.WordPiece):
             settings.setdefault("tokenizer_class", "BertTokenizer")
     return tokenizer, settings
+
+
+def without_spare_mask(tokenizer: Tokenizer, vocabulary: int) -> Tokenizer:
+    """bart-large-cnn has no row for its tokenizer's last token, so there "<mask>" is plain text."""
+    if tokenizer.token_to_id("<mask>") != vocabulary or not isinstance(tokenizer.model, models.BPE):
+        return tokenizer
+    content = json.loads(tokenizer.to_str())
+    content["added_tokens"] = [token for token in content["added_tokens"] if token["id"] != vocabulary]
+    content["model"]["vocab"].pop("<mask>", None)
+    return Tokenizer.from_str(json.dumps(content))
 
 
 def lower_case(tokenizer: Tokenizer, settings: dict[str, Any]) -> None:
