@@ -1,7 +1,7 @@
 # `make demo` and `make test` set up their own environment in .venv.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/pip install --quiet --editable
 
 .PHONY: demo test test-slow bench bench-training
 
@@ -27,7 +27,7 @@ bench-training: .venv/has-bench
 	$(BIN)/python -m benchmarks.training.speed $(ARGS)
 
 .PRECIOUS: .venv/has-%
-.venv/has-%: pyproject.toml constraints.txt | $(BIN)/python
+.venv/has-%: pyproject.toml | $(BIN)/python
 	$(INSTALL) '.[$*]'
 	touch $@
 

@@ -32,7 +32,7 @@ def test_bleu_and_rouge_equal_their_libraries(stem):
     scores = nimbert.score(ours, *theirs, stem=stem)
     assert scores.bleu == pytest.approx(sacrebleu.corpus_bleu(ours, theirs).score / 100)
     scorer = RougeScorer(["rouge1", "rouge2", "rougeL"], use_stemmer=stem)
-    rows = list(map(scorer.score_multi, zip(*theirs, strict=True), ours))
+    rows = list(map(scorer.score_multi, zip(*theirs, strict=True), ours, strict=True))
     for name in scorer.rouge_types:
         assert getattr(scores, name) == pytest.approx(fmean(row[name].fmeasure for row in rows))
     assert "nrefs:2|case:mixed|eff:no|tok:13a" in scores.signatures["bleu"]

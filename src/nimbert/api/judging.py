@@ -41,7 +41,7 @@ class Answers:
         name: str,
         long: Long | None = None,
         decoding: Decoding | None = None,
-    ) -> "Answers":
+    ) -> Answers:
         truths = task.truths(examples, name)
         detail = Detail(decoding=decoding if isinstance(task, Rewrite) else None)
         texts = list(usable(examples, name, model.runner.problem(task, detail, long)))
@@ -49,7 +49,15 @@ class Answers:
 
     @cached_property
     def mistakes(self) -> list[Mistake | None]:
-        return list(map(self.task.mistake, (one.input for one in self.examples), self.truths, self.results))
+        return list(
+            map(
+                self.task.mistake,
+                (one.input for one in self.examples),
+                self.truths,
+                self.results,
+                strict=True,
+            )
+        )
 
     @cached_property
     def cuts(self) -> Cuts:

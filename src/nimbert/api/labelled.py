@@ -24,7 +24,7 @@ class Labelled:
     digests: dict[str, str]  # of each file's examples
     names: tuple[str, str]  # of the files that `train` and `dev` are from
 
-    def prepared(self, base: Checkpoint, seed: int) -> "Labelled":
+    def prepared(self, base: Checkpoint, seed: int) -> Labelled:
         task, (train, dev) = self.task.prepare(base, (self.train, self.dev), seed)
         return replace(self, task=task, train=train, dev=dev)
 

@@ -40,7 +40,7 @@ class Chart:
         lines: Mapping[str, Points],
         formats: tuple[str, str],
         marker: float | None,
-    ) -> "Chart":
+    ) -> Chart:
         xs, ys = zip(*(point for line in lines.values() for point in line), strict=True)
         axes = _round_numbers(0, max(xs), whole=formats[0] == "g"), _round_numbers(min(ys), max(ys))
 

@@ -44,7 +44,7 @@ class Job:
             require(module, extra="train", purpose="training")
         self.device = choose_device(device, precision)
 
-    def run(self, hardware: Hardware, contents: Mapping[str, str], settings: Mapping[str, object]) -> "Run":
+    def run(self, hardware: Hardware, contents: Mapping[str, str], settings: Mapping[str, object]) -> Run:
         from nimbert.training.processes import Processes
         from nimbert.training.run import Run
 
@@ -58,7 +58,7 @@ class Job:
             save_every=self._save_every,
         )
 
-    def publish(self, run: "Run", fill: Callable[[Path], None]) -> Path:
+    def publish(self, run: Run, fill: Callable[[Path], None]) -> Path:
         """The leading process fills a folder. All get the name that it then has."""
         number = 1
         if self.launch.leads:

@@ -41,7 +41,7 @@ def _has_value_per_line(file: TextFile, suffix: str) -> bool:
         return suffix in (".jsonl", ".ndjson") and not first.startswith("[")
     try:
         json.loads(first)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return suffix in (".jsonl", ".ndjson") and first.strip() not in ("[", "{")
     return True
 

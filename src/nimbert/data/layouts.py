@@ -151,7 +151,11 @@ def _spellings(table: Table, wanted: Wanted) -> Columns:
     rows = table.sample[:_ROWS_JUDGED]
     for wrong, right in [named] if named else combinations(table.columns[:8], 2):
         pairs = [(cell_text(row.get(wrong)), cell_text(row.get(right))) for row in rows]
-        close = [(a, b) for a, b in pairs if len(a) == len(b) and sum(map(str.__eq__, a, b)) > len(a) / 2]
+        close = [
+            (a, b)
+            for a, b in pairs
+            if len(a) == len(b) and sum(map(str.__eq__, a, b, strict=True)) > len(a) / 2
+        ]
         chinese = [(a, b) for a, b in close if HAN.search(a)]
         if len(chinese) > 0.7 * sum(map(any, pairs)) and any(a != b for a, b in chinese):
             return Columns((wrong,), label=right)

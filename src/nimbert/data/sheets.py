@@ -58,7 +58,7 @@ def _column_number(letters: bytes) -> int:
     return reduce(lambda number, letter: number * 26 + letter - ord("A") + 1, letters, 0)
 
 
-def _choose_sheet(book: "CalamineWorkbook", name: str, wanted: Wanted) -> Table:
+def _choose_sheet(book: CalamineWorkbook, name: str, wanted: Wanted) -> Table:
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
     def read(title: str) -> Table:

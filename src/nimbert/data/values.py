@@ -21,7 +21,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 def to_json(value: Any) -> str:
     try:
         return _encode(value)
-    except (TypeError, ValueError):  # seldom, so most rows are spared the walk
+    except TypeError, ValueError:  # seldom, so most rows are spared the walk
         return _encode(_jsonable(value))
 
 

@@ -63,7 +63,7 @@ class Settings:
     renormalize: bool
 
     @classmethod
-    def of(cls, asked: Decoding, checkpoint: Checkpoint) -> "Settings":
+    def of(cls, asked: Decoding, checkpoint: Checkpoint) -> Settings:
         own = {key: value for key, value in checkpoint.generation.items() if value is not None}
         if ignored := [key for key, neutral in _UNSUPPORTED.items() if (own.get(key) or neutral) != neutral]:
             _warn_once(checkpoint.name, ", ".join(ignored))

@@ -27,7 +27,7 @@ class AnswerScores(Scores):
 
 def evaluate_answers(truth: Sequence[Sequence[str]], given: Sequence[str | None]) -> AnswerScores:
     """A question has any number of right answers, and is scored by the closest."""
-    exact, f1 = zip(*map(match, truth, given), strict=True)
+    exact, f1 = zip(*map(match, truth, given, strict=True), strict=True)
     answered, unanswerable = (
         [x for x, one in zip(f1, truth, strict=True) if bool(one) == has] for has in (1, 0)
     )

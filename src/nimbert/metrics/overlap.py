@@ -75,7 +75,7 @@ def rouge(corpus: Corpus, *, stem: bool = False) -> Scored:
 
     _check_lengths(corpus, "ROUGE")
     scorer = RougeScorer(["rouge1", "rouge2", "rougeL"], tokenizer=SimpleNamespace(tokenize=tokenize))
-    rows = list(map(scorer.score_multi, corpus.references, corpus.candidates))
+    rows = list(map(scorer.score_multi, corpus.references, corpus.candidates, strict=True))
     scores = {name: fmean(row[name].fmeasure for row in rows) for name in scorer.rouge_types}
     settings = {"tok": "ascii" if corpus.is_ascii else "unicode", "stem": "porter" if stem else "no"}
     return scores, _signature("rouge-score", corpus, settings | {"version": version("rouge-score")})
@@ -126,7 +126,7 @@ def cider(corpus: Corpus) -> Scored:
         ours = weighted(words)
         scores.append(
             fmean(
-                fmean(map(_clipped_cosine, ours, weighted(theirs)))
+                fmean(map(_clipped_cosine, ours, weighted(theirs), strict=True))
                 * math.exp(-(((len(words) - len(theirs)) / _LENGTH_SPREAD) ** 2) / 2)
                 for theirs in row
             )

@@ -30,8 +30,8 @@ class PretrainingScores(Perplexity):
         right: float,
         pairs: float,
         right_pairs: float,
-    ) -> "PretrainingScores":
-        shares = uses[uses > 0] / max(uses.sum(), 1)
+    ) -> PretrainingScores:
+        shares = uses[uses > 0] / max(int(uses.sum()), 1)
         return cls(
             rows=rows,
             tokens=int(uses.sum()),

@@ -17,7 +17,7 @@ class ClassScores:
     rows: int  # those that have the label, or its entities
 
     @classmethod
-    def of(cls, right: int, given: int, actual: int) -> "ClassScores":
+    def of(cls, right: int, given: int, actual: int) -> ClassScores:
         return cls(right / max(given, 1), right / max(actual, 1), 2 * right / max(given + actual, 1), actual)
 
 

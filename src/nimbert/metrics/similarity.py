@@ -76,4 +76,4 @@ def _pearson(a: ArrayLike, b: ArrayLike) -> float:
 def _ranks(values: Sequence[float]) -> NDArray[Any]:
     """Equal values share the mean of their ranks."""
     _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (counts.cumsum() - counts / 2)[which]  # type: ignore[no-any-return]
+    return (counts.cumsum() - counts / 2)[which]

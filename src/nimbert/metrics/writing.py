@@ -17,7 +17,7 @@ class Perplexity(Scores):
     tokens: int
 
     @classmethod
-    def of(cls, rows: int, loss: float, tokens: int) -> "Perplexity":
+    def of(cls, rows: int, loss: float, tokens: int) -> Perplexity:
         return cls(rows=rows, perplexity=math.exp(min(loss / max(tokens, 1), 700)), tokens=tokens)
 
 

@@ -35,7 +35,7 @@ class Shape:
     feed_forward: int
 
     @classmethod
-    def of(cls, size: str, family: str, **asked: int | None) -> "Shape":
+    def of(cls, size: str, family: str, **asked: int | None) -> Shape:
         check_choice("size", size, list(_SIZES))
         given = {name: whole_number(name, value) for name, value in asked.items() if value is not None}
         width = given.get("width", _SIZES[size][0])

@@ -69,7 +69,7 @@ class Tokenizing:
                 sides, self._arrays(sides, list(map(whole_characters, texts))), strict=True
             ):
                 if len(arrays["tokens"]):
-                    tokens = np.append(arrays["tokens"], self.separator).astype(np.int32)
+                    tokens = np.append(arrays["tokens"], np.int32(self.separator))
                     yield side, {**arrays, "tokens": tokens, "ends": np.array([len(tokens)], np.int64)}
 
     def _arrays(self, sides: Iterable[str], texts: list[str]) -> Iterator[Arrays]:

@@ -2,8 +2,10 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nimbert.backends.ops import Floats, Weights
 from nimbert.checkpoints.checkpoint import Checkpoint
@@ -51,7 +53,7 @@ def initial_weights(feed: Feed) -> dict[str, Floats]:
             uses = (
                 np.bincount(picked.arrays["tokens"][picked.arrays[SCORED]], minlength=config.vocabulary) + 0.5
             )
-            fresh = np.log(uses / uses.mean())
+            fresh: NDArray[Any] = np.log(uses / uses.mean())
         elif name == "head.transform.weight":
             fresh = np.eye(config.width)
         else:

@@ -43,7 +43,9 @@ class Calibrator:
                 return Check(
                     len(held_out),
                     share,
-                    perplexity_change=math.expm1(min(1, max(abs(errors.mean()), _divergence(exact, rough)))),
+                    perplexity_change=math.expm1(
+                        min(1, max(abs(float(errors.mean())), _divergence(exact, rough)))
+                    ),
                 )
             changed = self._task.changed_answers(self._exact.head(exact), self._exact.head(rough))
             return Check(len(held_out), share, _mean_cosine(exact, rough), changed)

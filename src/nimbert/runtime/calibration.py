@@ -56,7 +56,7 @@ class Calibration:
         }
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Calibration":
+    def from_json(cls, saved: dict[str, Any]) -> Calibration:
         conditioning = {site: Conditioning(*map(_from_text, pair)) for site, pair in saved["sites"].items()}
         checks = {precision: Check(**check) for precision, check in saved["checks"].items()}
         return cls(saved["source"], conditioning, saved["kept_in_fp32"], checks)

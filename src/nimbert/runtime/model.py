@@ -301,7 +301,7 @@ class Model:
 
     def to_torch(
         self, *, pooling: Pooling | None = None, normalize: bool | None = None, long: Long | None = None
-    ) -> "Module":
+    ) -> Module:
         """A copy as a `torch.nn.Module` that takes texts. It gives logits or, with `pooling`, vectors."""
         require("torch", extra="train", purpose="to_torch")
         from nimbert.runtime.module import Module

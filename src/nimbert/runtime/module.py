@@ -89,7 +89,7 @@ class _Shared:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
 
-    def __deepcopy__(self, _: object) -> "_Shared":
+    def __deepcopy__(self, _: object) -> _Shared:
         return self
 
     def __getstate__(self) -> str:

@@ -81,7 +81,7 @@ class Network:
         """One text can outgrow the budget. Its windows are then computed again in the backward pass."""
         if not torch.is_grad_enabled():
             return self._features(windows)
-        return checkpoint(self._features, windows, use_reentrant=False)  # type: ignore[no-any-return]
+        return checkpoint(self._features, windows, use_reentrant=False)
 
     def _ops(self, windows: Batch) -> TorchOps:
         inputs = {name: self._tensor(array) for name, array in windows.arrays.items()}

@@ -157,7 +157,7 @@ class Runner:
         return _in_parts(run, encoded, task.tokens_at_once) if task.per_token else run(encoded)
 
     @cached_property
-    def _on_torch(self) -> "OnTorch":
+    def _on_torch(self) -> OnTorch:
         from nimbert.runtime.on_torch import OnTorch
 
         self.checkpoint.files.check()

@@ -32,7 +32,7 @@ class Answer:
     end: int | None
     text: str | None  # None for no answer
     score: float
-    candidates: list["Answer"] | None = field(default=None, repr=False)  # the best `top_k` distinct spans
+    candidates: list[Answer] | None = field(default=None, repr=False)  # the best `top_k` distinct spans
 
 
 @dataclass(frozen=True)

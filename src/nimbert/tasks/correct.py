@@ -161,7 +161,7 @@ class Correct(Trainable):
         for edits, (first, last) in zip(truths, pairwise(encoded.read_bounds.tolist()), strict=True):
             for row in range(first, last):
                 tokens[row] = self.characters.get(edits.get(starts[row], ""), tokens[row])
-        return self._ids.searchsorted(tokens)
+        return np.asarray(self._ids.searchsorted(tokens))
 
     def fit(self, outputs: Outputs, truths: Sequence[Edits]) -> dict[str, Any]:
         def score(threshold: float) -> float:

@@ -149,5 +149,5 @@ class Embed(Trainable):
 
 
 def _similarity(*vectors: Floats) -> Similarity:
-    units = np.array([vector / max(np.sqrt(np.square(vector).sum()), 1e-12) for vector in vectors])
+    units = np.array([vector / np.maximum(np.sqrt(np.square(vector).sum()), 1e-12) for vector in vectors])
     return Similarity(float((units[0] * units[1]).sum()), units)

@@ -43,7 +43,7 @@ class Multilabel(Pooled):
         """Each label is a classifier of its own, and the worst of them counts."""
         cuts = np.clip(self.thresholds, 1e-9, 1 - 1e-9)
         leads, rough = (logits - np.log(cuts / (1 - cuts)) for logits in (exact, approximate))
-        return max(map(share_overturned, np.abs(leads).T, (rough * np.sign(leads)).T))
+        return max(map(share_overturned, np.abs(leads).T, (rough * np.sign(leads)).T, strict=True))
 
     def decode(self, outputs: Outputs, detail: Detail) -> list[Labels]:
         scores = _sigmoid(outputs.values)

@@ -63,7 +63,7 @@ def pooled_shapes(config: ModelConfig, output: str, count: int) -> Shapes:
 def softmax(logits: Floats) -> NDArray[np.float64]:
     odds = np.exp(logits - logits.max(axis=-1, keepdims=True), dtype=np.float64)
     # Unlike `sum`, this adds in one order whatever the batch's shape.
-    return odds / odds.cumsum(axis=-1)[..., -1:]  # type: ignore[no-any-return]
+    return odds / odds.cumsum(axis=-1)[..., -1:]
 
 
 def share_overturned(leads: NDArray[Any], rough_leads: NDArray[Any]) -> float:

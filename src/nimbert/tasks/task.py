@@ -88,7 +88,7 @@ class Task(Stages):
     # The network
 
     @property
-    def core(self) -> "Task":
+    def core(self) -> Task:
         """The task whose network this one runs."""
         return self
 

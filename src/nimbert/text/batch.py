@@ -59,16 +59,16 @@ class Batch:
 
     bounds: Indexes
     arrays: Mapping[str, NDArray[Any]]
-    source: "Batch | None" = None
+    source: Batch | None = None
 
     @classmethod
-    def of(cls, sequences: Sequence[Sequence[int]]) -> "Batch":
+    def of(cls, sequences: Sequence[Sequence[int]]) -> Batch:
         """With the arrays "tokens" and "positions"."""
         lengths = np.fromiter(map(len, sequences), np.int64, len(sequences))
         return cls.packed(np.fromiter(chain.from_iterable(sequences), np.int32, lengths.sum()), lengths)
 
     @classmethod
-    def packed(cls, tokens: NDArray[np.int32], lengths: Indexes) -> "Batch":
+    def packed(cls, tokens: NDArray[np.int32], lengths: Indexes) -> Batch:
         bounds = bounds_of(lengths)
         positions = np.arange(len(tokens)) - bounds[:-1].repeat(lengths)
         return cls(bounds, {"tokens": tokens, "positions": positions.astype(np.int32)})
@@ -89,7 +89,7 @@ class Batch:
         """The room that each sequence takes: its length, or its source's if that is more."""
         return self.lengths if self.source is None else np.maximum(self.lengths, self.source.lengths)
 
-    def side(self, name: str) -> tuple["Batch", str]:
+    def side(self, name: str) -> tuple[Batch, str]:
         """The batch that holds the named array, and its name there."""
         return (
             (self.source, name.removeprefix(SOURCE))
@@ -97,10 +97,10 @@ class Batch:
             else (self, name)
         )
 
-    def with_arrays(self, arrays: Mapping[str, NDArray[Any]]) -> "Batch":
+    def with_arrays(self, arrays: Mapping[str, NDArray[Any]]) -> Batch:
         return replace(self, arrays={**self.arrays, **arrays})
 
-    def take(self, sequences: Sequence[int] | Indexes) -> "Batch":
+    def take(self, sequences: Sequence[int] | Indexes) -> Batch:
         chosen = np.asarray(sequences, np.int64)
         rows = ranges(self.bounds[chosen], self.lengths[chosen])
         arrays = {name: array[rows] for name, array in self.arrays.items()}
@@ -149,21 +149,21 @@ class Encoded:
 
     def read(self, array: str) -> NDArray[Any]:
         """Its values for the tokens that are read."""
-        return self.windows.arrays[array][self.read_rows]
+        return np.asarray(self.windows.arrays[array][self.read_rows])
 
     @cached_property
     def read_bounds(self) -> Indexes:
         """Text `i` has the read tokens from `read_bounds[i]` to `read_bounds[i + 1]`."""
         return self.read_rows.searchsorted(self.windows.bounds[self.bounds])
 
-    def by_window(self) -> "Encoded":
+    def by_window(self) -> Encoded:
         """With each window as a text of its own."""
         return Encoded(self.windows, np.arange(len(self.windows) + 1))
 
-    def with_arrays(self, arrays: Mapping[str, NDArray[Any]]) -> "Encoded":
+    def with_arrays(self, arrays: Mapping[str, NDArray[Any]]) -> Encoded:
         return Encoded(self.windows.with_arrays(arrays), self.bounds, self.long)
 
-    def take(self, texts: Sequence[int] | Indexes) -> "Encoded":
+    def take(self, texts: Sequence[int] | Indexes) -> Encoded:
         chosen = np.asarray(texts, np.int64)
         counts = self.window_counts[chosen]
         return Encoded(self.windows.take(ranges(self.bounds[chosen], counts)), bounds_of(counts))

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, pairwise
-from typing import TypeVar
 
 import numpy as np
 import tokenizers
@@ -17,7 +16,6 @@ from nimbert.text.words import words_of
 Text = str | tuple[str, str]
 _CHARACTERS_IN_A_TOKEN = 6  # seldom more, on average
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_Side = TypeVar("_Side")
 
 
 class Template:
@@ -200,9 +198,9 @@ def sides_of(texts: Sequence[Text]) -> list[str]:
     return [side for text in texts for side in ([text] if isinstance(text, str) else text)]
 
 
-def _in_steps(
-    read: Callable[[list[str]], list[_Side]], sides: list[str], threads: int | None
-) -> Iterator[_Side]:
+def _in_steps[Side](
+    read: Callable[[list[str]], list[Side]], sides: list[str], threads: int | None
+) -> Iterator[Side]:
     """The library's pool cannot be resized, but it can be given only so many texts at once."""
     step = threads or len(sides) or 1
     return chain.from_iterable(read(sides[i : i + step]) for i in range(0, len(sides), step))

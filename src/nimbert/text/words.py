@@ -54,7 +54,7 @@ def words_of(texts: Sequence[str], offsets: Indexes, counts: Indexes) -> Words:
     last = word_starts.searchsorted(origins + offsets[:, 1]) - 1
     worded = np.flatnonzero((first <= last) & (offsets[:, 0] < offsets[:, 1]))
     first, last = first[worded], np.maximum.accumulate(last[worded])
-    opens = first > np.append(-1, last)[:-1]
+    opens = first > np.insert(last, 0, -1)[:-1]
     closes, word = np.append(opens, True)[1:], opens.cumsum() - 1
 
     found = Words(*np.full((2, len(offsets)), -1), *np.zeros((2, len(offsets)), bool))
@@ -67,6 +67,6 @@ def words_of(texts: Sequence[str], offsets: Indexes, counts: Indexes) -> Words:
 def _words(kinds: NDArray[np.uint8]) -> tuple[Indexes, Indexes]:
     bases = np.flatnonzero(kinds != _MARK)
     kinds = kinds[bases]
-    joined = (kinds == _LETTER) & (np.append(_SPACE, kinds)[:-1] == _LETTER)
+    joined = (kinds == _LETTER) & (np.insert(kinds, 0, _SPACE)[:-1] == _LETTER)
     cuts, spaces = bases[~joined], kinds[~joined][:-1] == _SPACE  # the text ends in a space
     return cuts[:-1][~spaces], cuts[1:][~spaces]

@@ -39,7 +39,7 @@ class History:
         return ranks.index(max(ranks)) + 1 if ranks else self.epochs
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "History":
+    def from_json(cls, saved: dict[str, Any]) -> History:
         steps = [Step(**step) for step in saved["steps"]]
         validations = [Validation(**validation) for validation in saved["validations"]]
         if each := saved.get("steps_per_epoch"):  # as in the first checkpoints

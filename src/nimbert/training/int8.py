@@ -28,7 +28,7 @@ class Int8Network(Network):
     engine: Learner
 
     @classmethod
-    def of(cls, task: Stages, config: ModelConfig, initial: Weights, threads: int) -> "Int8Network":
+    def of(cls, task: Stages, config: ModelConfig, initial: Weights, threads: int) -> Int8Network:
         capacity = max(TOKEN_BUDGET, config.max_tokens)
         # The engine reads the tables in place, and copies the weights that it trains.
         tables = {name: np.array(initial[name], order="C") for name in initial if "embeddings." in name}
@@ -75,7 +75,7 @@ class Int8Network(Network):
         anchor = torch.zeros(
             (), requires_grad=True
         )  # so that there is a backward pass even if no table learns
-        return _OnEngine.apply(self, windows, anchor, *self.tables.values())  # type: ignore[no-any-return, no-untyped-call]
+        return _OnEngine.apply(self, windows, anchor, *self.tables.values())  # type: ignore[no-any-return]
 
     _features_to_recompute = _features
 

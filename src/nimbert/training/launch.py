@@ -12,7 +12,7 @@ class Launch:
     local_rank: int = 0
 
     @classmethod
-    def current(cls) -> "Launch":
+    def current(cls) -> Launch:
         if "TORCHELASTIC_RUN_ID" not in os.environ:
             return cls()
         return cls(

@@ -46,7 +46,7 @@ class Course:
     stage: str = "Epoch"
 
     @classmethod
-    def of_epochs(cls, examples: int, recipe: Recipe) -> "Course":
+    def of_epochs(cls, examples: int, recipe: Recipe) -> Course:
         count = math.ceil(examples / recipe.batch_size)
         return cls(
             lambda step: _batches(recipe.seed, step // count, examples, count)[step % count],

@@ -35,7 +35,7 @@ class Processes:
             distributed.init_process_group("gloo")
             atexit.register(distributed.destroy_process_group)
         # A group of our own, since the caller's may not carry tensors on the CPU.
-        self._group = distributed.new_group(
+        self._group: Any = distributed.new_group(
             backend="cpu:gloo,cuda:nccl" if device == "cuda" else "gloo", timeout=_PATIENCE
         )
 

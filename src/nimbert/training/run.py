@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,7 +25,6 @@ from nimbert.training.run_folder import RunFolder
 
 log = logging.getLogger("nimbert")
 FORMAT_VERSION = 1
-_Made = TypeVar("_Made")
 
 
 class Run:
@@ -73,7 +72,7 @@ class Run:
             if self.processes.leads:
                 self._files.discard()
 
-    def prepare_corpus(self, fill: Callable[[Path], _Made], *, resumed: bool) -> _Made | None:
+    def prepare_corpus[Made](self, fill: Callable[[Path], Made], *, resumed: bool) -> Made | None:
         """In a new run, the leading process fills the folder `corpus` while the others wait."""
         made = None
         if resumed and not self.corpus.is_dir():

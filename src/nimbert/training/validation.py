@@ -31,7 +31,7 @@ class Lessons:
     targets: torch.Tensor
 
     @classmethod
-    def of(cls, task: Trainable, reading: Reading, texts: Sequence[Text], truths: Sequence[Any]) -> "Lessons":
+    def of(cls, task: Trainable, reading: Reading, texts: Sequence[Text], truths: Sequence[Any]) -> Lessons:
         encoded = task.encode(reading, texts)
         return cls(texts, truths, encoded, torch.from_numpy(task.targets(truths, encoded)))
 

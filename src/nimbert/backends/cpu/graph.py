@@ -29,7 +29,7 @@ class Node:
     operation: str
     rows: Rows
     width: int  # 0 for ids
-    sources: tuple["Node", ...] = ()
+    sources: tuple[Node, ...] = ()
     name: str = ""
     options: Mapping[str, Any] = field(default_factory=dict)
 

@@ -28,13 +28,15 @@ class Conditioning:
     gain: Floats
 
     @classmethod
-    def balancing(cls, mean: Floats, deviation: Floats, weights: Sequence[Floats]) -> "Conditioning":
+    def balancing(
+        cls, mean: NDArray[Any], deviation: NDArray[Any], weights: Sequence[Floats]
+    ) -> Conditioning:
         """Split the difference between each input channel's spread and that of its weights."""
         power = sum(np.einsum("oi,oi->i", weight, weight) for weight in weights)
         # The floor keeps a channel that was quiet in calibration from being amplified without end.
         inputs, outputs = (spread + 0.05 * np.mean(spread) + 1e-12 for spread in (deviation, np.sqrt(power)))
         gain = np.sqrt(outputs / inputs)
-        return cls(mean.astype(np.float32), (gain / np.median(gain)).astype(np.float32))
+        return cls(mean.astype(np.float32), np.asarray(gain / np.median(gain), np.float32))
 
     @cached_property
     def digest(self) -> str:

@@ -12,11 +12,9 @@ from functools import cache
 from itertools import product
 from pathlib import Path, PurePosixPath
 from queue import SimpleQueue
-from typing import TypeVar
 
 from nimbert.errors import whole_number
 
-_Item = TypeVar("_Item")
 _QUOTA_FILES = {"sys/fs/cgroup": ["cpu.max"], "sys/fs/cgroup/cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
 
 
@@ -102,7 +100,7 @@ class SharedWork:
                 self._outcomes.put(error)
 
 
-def take(queue: deque[_Item]) -> _Item | None:
+def take[Item](queue: deque[Item]) -> Item | None:
     """The last item, unless another thread has been first to it."""
     try:
         return queue.pop()

@@ -18,7 +18,7 @@ class Layout:
         self.bounds = torch.from_numpy(bounds_of(lengths)).int().to(device, non_blocking=True)
 
     @cached_property
-    def pooled(self) -> "Layout":
+    def pooled(self) -> Layout:
         return Layout(torch.ones_like(self._lengths).numpy(), self._device)
 
     @cached_property

@@ -47,7 +47,7 @@ class Cache:
         self.previous = np.zeros(pages * PAGE_SLOTS, np.int32)
         self.free, self.unpromised = list(range(pages))[::-1], pages
 
-    def lease(self, slots: int) -> "Lease | None":
+    def lease(self, slots: int) -> Lease | None:
         """None if so many slots cannot be promised now."""
         return Lease(self, _pages_for(slots)) if _pages_for(slots) <= self.unpromised else None
 

@@ -35,7 +35,7 @@ class Matrix:
     bias_factors: Pointer | None = None  # how much of the bias each row gets
 
     @classmethod
-    def quantized(cls, words: Pointer, scales: Pointer, rows: Value, depth: int) -> "Matrix":
+    def quantized(cls, words: Pointer, scales: Pointer, rows: Value, depth: int) -> Matrix:
         product = int8_product(target())
         return cls(
             words, scales, rows, round_up(depth, BLOCK) // product.group, quantized_stride(depth, product)

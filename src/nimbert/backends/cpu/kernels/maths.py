@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -72,10 +73,10 @@ def polynomial(
     points = span[0] + (span[1] - span[0]) * (1 + np.polynomial.chebyshev.chebpts1(256)) / 2
     values, weights = [function(point) for point in points], [importance(point) for point in points]
     first, *rest = np.polyfit(points, values, degree, w=weights).tolist()
-    result: Value = first
+    result: Any = first
     for coefficient in rest:
         result = multiply_add(result, x, coefficient)
-    return result
+    return cast(Value, result)
 
 
 def exp2(x: Value, *, precise: bool, unit: Number = 1.0) -> Value:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,6 @@ from nimbert.text.batch import Batch, even_parts
 # A narrow model does little with each value, so handing values from core to core costs as much as the work.
 _WIDEST_FOR_LANES = 256
 _FEWEST_ROWS = 256  # that pay for a lane's own gradients
-_Result = TypeVar("_Result")
 
 
 class Learner:
@@ -83,7 +82,7 @@ class Learner:
             and 0 < batch.lengths.min() <= batch.sizes.max() <= self._graph.longest
         ):
             raise ValueError("the batch does not fit the workspace")
-        count = min(self.lanes, batch.sizes.sum() // _FEWEST_ROWS)
+        count = min(self.lanes, int(batch.sizes.sum()) // _FEWEST_ROWS)
         self.batch, self._parts = batch, even_parts(batch, count)
         self._spans = [span_of(self._graph.outputs[RESULT].rows, batch, *part) for part in self._parts]
         if len(self._parts) > 1:
@@ -98,8 +97,8 @@ class Learner:
         found = self._in_lanes(lambda i, team: self._lanes[i].backward(gradient[self._spans[i]], team))
         return [lookup for lookups in found for lookup in lookups]
 
-    def _in_lanes(self, work: Callable[[int, int], _Result]) -> list[_Result]:
-        team, results = max(1, self._threads // len(self._parts)), dict[int, _Result]()
+    def _in_lanes[Result](self, work: Callable[[int, int], Result]) -> list[Result]:
+        team, results = max(1, self._threads // len(self._parts)), dict[int, Result]()
 
         def run(index: int) -> None:
             results[index] = work(index, team)
