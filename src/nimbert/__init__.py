@@ -8,6 +8,7 @@ from nimbert.errors import NimbertError
 from nimbert.version import __version__
 
 if TYPE_CHECKING:
+    from nimbert.api.compressing import compress
     from nimbert.api.corpora import tfrecord, tokenizer
     from nimbert.api.finetuning import finetune
     from nimbert.api.loading import info, load
@@ -50,6 +51,7 @@ __all__ = [
     "TextScores",
     "Value",
     "__version__",
+    "compress",
     "embed",
     "evaluate",
     "finetune",
@@ -65,6 +67,7 @@ __all__ = [
 
 # Names are imported when first used, so that `nimbert --help` loads no numerical library.
 _HOMES = {
+    "api.compressing": ("compress",),
     "api.corpora": ("tfrecord", "tokenizer"),
     "api.pretraining": ("pretrain",),
     "api.finetuning": ("finetune",),

@@ -9,7 +9,7 @@ from typing import get_args
 from nimbert import messages
 from nimbert.api import saving
 from nimbert.api.bases import check_fit, open_base, task_of_start
-from nimbert.api.columns import Column, asked_columns, from_records, with_targets
+from nimbert.api.columns import Column, asked_columns, dev_with_targets, from_records, with_targets
 from nimbert.api.judging import check_min_precision
 from nimbert.api.labelled import Labelled, read_labelled
 from nimbert.api.loading import Name, load
@@ -23,7 +23,7 @@ from nimbert.metrics.writing import require_metrics
 from nimbert.runtime.calibration import Precision
 from nimbert.runtime.devices import Device
 from nimbert.runtime.model import Model
-from nimbert.tasks.catalogue import TRAINABLE, write_model
+from nimbert.tasks.catalogue import TRAINABLE
 from nimbert.tasks.classify import Classify
 from nimbert.tasks.embed import Embed
 from nimbert.tasks.write import Rewrite, Writing
@@ -90,11 +90,9 @@ def finetune(
 
     with messages.silenced(not job.launch.leads):
         asked = asked_columns(text, pair, label, group)
-        if dev is None and dev_targets is not None:
-            raise NimbertError("--dev-targets needs the sources that go with them, as --dev")
         train, dev = (
             with_targets(train, targets, task, asked, sheet),
-            None if dev is None else with_targets(dev, dev_targets, task, asked, None),
+            dev_with_targets(dev, dev_targets, task, asked),
         )
         train, dev = from_records(train, model), None if dev is None else from_records(dev, model)
         data = read_labelled(train, dev, task or task_of_start(model), asked, sheet, choices.seed)
@@ -172,17 +170,9 @@ def _train_and_save(
             f"{len(data.dev):,} rows choose the best epoch"
         )
         tuned = Tuning(base, task, lessons, dev, choices, recipe, hardware).train(run, resumed)
-
-        def fill(draft: Path) -> None:
-            write_model(draft, base, task, tuned.weights)
-            tuned.weights.clear()  # calibrating needs the room
-            saved = {"task": task.name, "long": long, "training": tuned.record}
-            saved |= (
-                {"decoding": {name: getattr(tuned.task, name) for name in task.saved}} if task.saved else {}
-            )
-            name = job.folder.resolve().name
-            saving.complete(draft, name, saved, data, tuned.history, min_precision, hardware.threads)
-
-        folder = job.publish(run, fill)
+        name = job.folder.resolve().name
+        folder = job.publish(
+            run, lambda draft: saving.save(draft, name, base, tuned, data, long, min_precision, job.threads)
+        )
     log.info("Saved %s. Its curves and mistakes are in %s", folder, folder / REPORT_FILE)
     return folder

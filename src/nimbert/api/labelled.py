@@ -1,14 +1,16 @@
 """The rows that a run trains on, and those that it holds out."""
 
 import logging
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import xxhash
 
 from nimbert.checkpoints.checkpoint import Checkpoint
 from nimbert.data import Columns, Example, Source, annotated, read_examples, report_shared, split_dev
 from nimbert.tasks.catalogue import TASKS, TRAINABLE
-from nimbert.tasks.task import Trainable
+from nimbert.tasks.task import Rows, Trainable
 from nimbert.training.recipe import dev_rows
 
 log = logging.getLogger("nimbert")
@@ -20,7 +22,7 @@ class Labelled:
     columns: Columns
     train: list[Example]
     dev: list[Example]
-    dev_is_split: bool  # from the training file
+    split_of: str | None  # `texts_digest` of the file that both sides are from, if they are
     digests: dict[str, str]  # of each file's examples
     names: tuple[str, str]  # of the files that `train` and `dev` are from
 
@@ -39,14 +41,12 @@ def read_labelled(
         log.info("Task: %s", name)
     task, columns = TRAINABLE[name].for_examples(examples, table.name), table.columns
     truths = task.truths(examples, table.name)
-    digests = {"the training data": _digest(examples), "the dev data": ""}
+    digests = {"the training data": digest(examples), "the dev data": ""}
     if dev is None:
-        ties = [task.group(example) for example in examples]
-        sides = split_dev(
-            examples, task.strata(truths), dev_rows=dev_rows(len(examples)), seed=seed, ties=ties
+        ours, checks = split(task, examples, truths, seed)
+        return Labelled(
+            task, columns, ours, checks, texts_digest(examples), digests, (table.name, table.name)
         )
-        ours, checks = ([examples[i] for i in side] for side in sides)
-        return Labelled(task, columns, ours, checks, True, digests, (table.name, table.name))
     other = read_examples(
         dev,
         labelled=True,
@@ -63,14 +63,27 @@ def read_labelled(
         columns,
         examples,
         checks,
-        False,
-        digests | {"the dev data": _digest(checks)},
+        None,
+        digests | {"the dev data": digest(checks)},
         (table.name, other.name),
     )
 
 
-def _digest(examples: list[Example]) -> str:
-    digest = xxhash.xxh3_128()
+def split(task: Trainable, examples: list[Example], truths: Sequence[Any], seed: int) -> Rows:
+    ties = [task.group(example) for example in examples]
+    ours, checks = split_dev(
+        examples, task.strata(truths), dev_rows=dev_rows(len(examples)), seed=seed, ties=ties
+    )
+    return [examples[i] for i in ours], [examples[i] for i in checks]
+
+
+def digest(examples: Iterable[Example]) -> str:
+    state = xxhash.xxh3_128()
     for example in examples:
-        digest.update(ascii((example.text, example.pair, example.label, example.group)).encode())
-    return digest.hexdigest()
+        state.update(ascii((example.text, example.pair, example.label, example.group)).encode())
+    return state.hexdigest()
+
+
+def texts_digest(examples: Iterable[Example]) -> str:
+    """It stays the same when labels are corrected."""
+    return digest(example._replace(label=example.row, group=None) for example in examples)

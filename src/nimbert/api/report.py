@@ -42,7 +42,7 @@ class Chart:
         marker: float | None,
     ) -> Chart:
         xs, ys = zip(*(point for line in lines.values() for point in line), strict=True)
-        axes = _round_numbers(0, max(xs), whole=formats[0] == "g"), _round_numbers(min(ys), max(ys))
+        axes = round_numbers(0, max(xs), whole=formats[0] == "g"), round_numbers(min(ys), max(ys))
 
         def place(value: float, axis: int) -> float:
             return (value - axes[axis][0]) / (axes[axis][-1] - axes[axis][0])
@@ -78,9 +78,13 @@ def render_report(
             caption = "If only the surest answers are taken"
             found["charts"].append(Chart.of(caption, "Coverage", {"Precision": cuts}, (".0%", ".0%"), marker))
             found |= _confusions(answers)
-    template = Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
+    return rendered("report.html", **found, name=name, training=training, history=history)
+
+
+def rendered(file: str, /, **values: object) -> str:
+    template = Path(__file__).with_name(f"{file}.jinja").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    return str(page.render(found, name=name, training=training, history=history))
+    return str(page.render(values))
 
 
 def _curves(history: History) -> list[Chart]:
@@ -118,7 +122,7 @@ def _confusions(answers: Answers) -> dict[str, object]:
     return {"matrix": matrix, "label_count": len(labels)}
 
 
-def _round_numbers(low: float, high: float, *, whole: bool = False) -> list[float]:
+def round_numbers(low: float, high: float, *, whole: bool = False) -> list[float]:
     """About five evenly spaced ticks that span the range."""
     low = max(min(0.0, low), min(low, high - 0.04))
     rough = max((high - low) / 5, 1 if whole else 0.01)

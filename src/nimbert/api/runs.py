@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
@@ -43,6 +44,12 @@ class Job:
         for module in ("torch", "tensorboardX", "jinja2"):
             require(module, extra="train", purpose="training")
         self.device = choose_device(device, precision)
+
+    def within(self, folder: Path) -> Job:
+        """A part of this job, with a folder and a run of its own."""
+        part = copy(self)
+        part.folder = folder
+        return part
 
     def run(self, hardware: Hardware, contents: Mapping[str, str], settings: Mapping[str, object]) -> Run:
         from nimbert.training.processes import Processes

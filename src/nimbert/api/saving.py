@@ -4,19 +4,21 @@ import logging
 from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nimbert import atomic
 from nimbert.api.judging import Answers, choose_threshold
 from nimbert.api.labelled import Labelled
 from nimbert.checkpoints.checkpoint import (
+    GENERATION_FILE,
     REPORT_FILE,
     SAVED_FILES,
     SETTINGS_FILE,
     Checkpoint,
     read_checkpoint,
 )
-from nimbert.checkpoints.folders import read_json
+from nimbert.checkpoints.family import Json
+from nimbert.checkpoints.folders import read_json, write_json
 from nimbert.checkpoints.writing import write_settings
 from nimbert.errors import NimbertError
 from nimbert.generation.settings import Decoding
@@ -25,9 +27,12 @@ from nimbert.metrics.scores import summary
 from nimbert.runtime.engine import Engine
 from nimbert.runtime.model import Model
 from nimbert.runtime.samples import own_texts
-from nimbert.tasks.catalogue import task_of
+from nimbert.tasks.catalogue import task_of, write_model
 from nimbert.tasks.task import Trainable
-from nimbert.training.history import History
+from nimbert.text.windows import Long
+
+if TYPE_CHECKING:
+    from nimbert.training.finetune import Tuned
 
 log = logging.getLogger("nimbert")
 
@@ -60,30 +65,39 @@ def free_number(folder: Path, overwrite: bool) -> int:
     return 1
 
 
-def complete(
+def save(
     draft: Path,
     name: str,
-    settings: dict[str, Any],
+    base: Checkpoint,
+    tuned: Tuned,
     data: Labelled,
-    history: History,
+    long: Long,
     min_precision: float | None,
     threads: int,
+    generation: Json | None = None,
 ) -> None:
-    """To a folder that holds the weights, add the settings, the int8 calibration and the report."""
+    """The weights, settings, int8 calibration and report. `generation` replaces the task's own."""
     from nimbert.api.report import render_report
 
-    settings = settings | {"pairs": data.columns.pair is not None, "columns": asdict(data.columns)}
+    write_model(draft, base, data.task, tuned.weights)
+    tuned.weights.clear()  # calibrating needs the room
+    if generation:
+        write_json(draft / GENERATION_FILE, generation)
+    settings: Json = {"task": data.task.name, "long": long, "training": tuned.record}
+    if saved_fields := data.task.saved:
+        settings["decoding"] = {field: getattr(tuned.task, field) for field in saved_fields}
+    settings |= {"pairs": data.columns.pair is not None, "columns": asdict(data.columns)}
     write_settings(draft, settings)
     if not (saved := read_checkpoint(str(draft))).config.needs_torch:
         write_settings(draft, settings := settings | {"calibration": _calibrate(saved, data, threads)})
 
     training, answers, threshold = dict(settings["training"]), None, {}
-    if data.dev_is_split:
+    if data.split_of:
         training["dev_rows"] = list(dict.fromkeys(example.row for example in data.dev))
+        training["split_of"] = data.split_of
     if data.dev:
         model = Model(str(draft), threads=threads, device="cpu")
-        task = model.runner.task()
-        assert isinstance(task, Trainable)
+        task = own if isinstance(own := model.runner.task(), Trainable) else data.task
         answers = Answers.of(model, task, data.dev, data.names[1], decoding=Decoding())
         scores = answers.evaluation(None)
         if isinstance(scores, Evaluation):
@@ -97,7 +111,7 @@ def complete(
         threshold = choose_threshold(answers, min_precision) if min_precision else {}
     write_settings(draft, settings | {"training": training} | ({"unsure": threshold} if threshold else {}))
     report = render_report(
-        name, training, history, answers and replace(answers, task=data.task), threshold.get("below")
+        name, training, tuned.history, answers and replace(answers, task=data.task), threshold.get("below")
     )
     (draft / REPORT_FILE).write_text(report, encoding="utf-8", errors="replace")
     # git and the hub's uploader both read this.

@@ -1,7 +1,6 @@
 """Running a model over a file or a table."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import tee
 from pathlib import Path
 from typing import Any, Literal, Unpack
@@ -9,12 +8,20 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from nimbert import atomic
-from nimbert.api.columns import Column, asked_columns, column_names, from_records, with_targets
+from nimbert.api.columns import (
+    Column,
+    asked_columns,
+    column_names,
+    from_records,
+    read_for,
+    remembered_columns,
+    with_targets,
+)
 from nimbert.api.judging import Answers, check_min_precision, save_threshold, usable
 from nimbert.api.loading import Name, opened
 from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import SETTINGS_FILE
-from nimbert.data import Columns, Examples, Source, annotated, read_examples, write_rows
+from nimbert.data import Examples, Source, annotated, read_examples, write_rows
 from nimbert.errors import NimbertError, check_choice
 from nimbert.generation.settings import Decoding
 from nimbert.metrics.writing import require_metrics
@@ -23,7 +30,6 @@ from nimbert.runtime.devices import Device
 from nimbert.runtime.model import Model
 from nimbert.tasks.classify import Classify
 from nimbert.tasks.correct import Correct
-from nimbert.tasks.multilabel import Multilabel
 from nimbert.tasks.task import Detail, Task, Trainable
 from nimbert.tasks.write import Rewrite
 from nimbert.text.windows import Long
@@ -85,7 +91,7 @@ def evaluate(
     if isinstance(chosen, Rewrite):
         require_metrics()
     asked = asked_columns(text, pair, label)
-    table = _read(
+    table = read_for(
         model, chosen, with_targets(data, targets, chosen.name, asked, sheet), asked, sheet, labelled=True
     )
     if isinstance(chosen, Correct) and table.columns.label is None:
@@ -125,7 +131,7 @@ def predict(
     chosen = model.runner.task(task, labels, template)
     detail = model.runner.detail(chosen, all_scores, top_k)
     data = from_records(data, model.checkpoint.address)
-    table = _read(model, chosen, data, asked_columns(text, pair), sheet, labelled=False)
+    table = read_for(model, chosen, data, asked_columns(text, pair), sheet, labelled=False)
     return _with_results(model, chosen, table, detail, long, out, overwrite)
 
 
@@ -151,7 +157,7 @@ def generate(
         raise NimbertError("--stream prints the texts: leave out --out")
     model = opened(model, precision, threads, "cpu")
     task, writer = model.runner.writing, model.runner.writer(decoding, long)
-    table = _read(model, task, data, asked_columns(text, None), sheet, labelled=False)
+    table = read_for(model, task, data, asked_columns(text, None), sheet, labelled=False)
     if not stream:
         return _with_results(model, task, table, Detail(decoding=decoding), long, out, overwrite)
     for prompt in usable(table, table.name, writer.problem):
@@ -210,7 +216,7 @@ def embed(
             raise NimbertError(f"{out}: vectors are written to a .npy file")
         atomic.check_destination(out, overwrite=overwrite)
     model = opened(model, precision, threads, device)
-    remembered = None if model.checkpoint.settings.get("pairs") else _remembered(model)
+    remembered = None if model.checkpoint.settings.get("pairs") else remembered_columns(model)
     table = read_examples(
         data,
         asked_columns(text, None),
@@ -227,28 +233,6 @@ def embed(
         model.embed_stream(texts, pooling=pooling, normalize=normalize, long=long), model.width, Path(out)
     )
     return np.load(out, mmap_mode="r")  # type: ignore[no-any-return]
-
-
-def _read(
-    model: Model, task: Task, data: Source, asked: Columns, sheet: str | None, *, labelled: bool
-) -> Examples:
-    return read_examples(
-        data,
-        asked,
-        labelled=labelled,
-        remembered=_remembered(model) if task.name == model.checkpoint.settings.get("task") else None,
-        pairs=model.runner.takes_pairs(task),
-        known_labels=task.classes if isinstance(task, Classify | Multilabel) else (),
-        sheet=sheet,
-        task=task.name,
-    )
-
-
-def _remembered(model: Model) -> Columns | None:
-    saved = model.checkpoint.settings.get("columns")
-    return saved and replace(
-        asked_columns(*map(saved.get, ("text", "pair", "label"))), conll=saved.get("conll", False)
-    )
 
 
 def _plain(value: Any) -> Any:

@@ -21,11 +21,11 @@ from nimbert.text.spelling import WordTokenizer, word_tokenizer
 from nimbert.text.tokenizer import Tokenizer
 
 SETTINGS_FILE, REPORT_FILE, EVENTS_FILE = "nimbert.json", "report.html", "events.out.tfevents.nimbert"
-GENERATION_FILE = "generation_config.json"
+GENERATION_FILE, PLOT_FILE = "generation_config.json", "candidates.svg"
 SAVED_FILES = (
     *(GENERATION_FILE, "vocab.txt", *pieces.FILES),
     *("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"),
-    *(SETTINGS_FILE, REPORT_FILE, EVENTS_FILE, ".gitignore"),
+    *(SETTINGS_FILE, REPORT_FILE, EVENTS_FILE, PLOT_FILE, ".gitignore"),
     *("modules.json", "sentence_bert_config.json", "1_Pooling"),
 )
 FORMAT_VERSION = 1

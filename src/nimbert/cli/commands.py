@@ -21,7 +21,7 @@ def finetune(
         str | None, Option(help="Rows to choose the best epoch on. By default, a tenth of TRAIN.")
     ] = None,
     targets: options.Targets = None,
-    dev_targets: Annotated[str | None, Option(help="The same for --dev.")] = None,
+    dev_targets: options.DevTargets = None,
     task: options.TaskToLearn = None,
     model: Annotated[
         str | None, Option(help="The model to start from, or scratch. By default, one for the language.")
@@ -57,6 +57,38 @@ def finetune(
     tuned = nimbert.finetune(**locals())
     if Launch.current().leads:
         reports.print_precision(tuned.info())
+
+
+@app.command()
+def compress(
+    model: options.Model,
+    train: Annotated[str, Argument(help="The labelled texts that it was fine-tuned on.")],
+    out: Annotated[str, Option(help="The folder to save the faster model in.")],
+    max_drop: Annotated[float, Option(help="How many points of the main score you can spare.")] = 1.0,
+    dev: Annotated[
+        str | None, Option(help="Rows to measure the drop on. By default, those that MODEL held out.")
+    ] = None,
+    unlabelled: Annotated[str | None, Option(help="More texts of the same kind, without labels.")] = None,
+    student: Annotated[str | None, Option(help="A smaller model to teach. By default, it searches.")] = None,
+    minutes: Annotated[
+        float | None, Option(help="How long to search. By default, about three times the fine-tuning.")
+    ] = None,
+    targets: options.Targets = None,
+    dev_targets: options.DevTargets = None,
+    text: options.Text = None,
+    pair: options.Pair = None,
+    label: options.Label = None,
+    sheet: options.Sheet = None,
+    seed: int = 0,
+    precision: options.TrainingPrecision = "auto",
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    save_every: options.SaveEvery = 120,
+    restart: options.Restart = False,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Find the fastest model that keeps the accuracy you need. Run it again to resume."""
+    reports.print_precision(nimbert.compress(**locals()).info())
 
 
 @app.command()

@@ -61,6 +61,7 @@ MinPrecision = Annotated[
     ),
 ]
 Targets = Annotated[str | None, Option(help="For seq2seq, a file with a target for each line of the first.")]
+DevTargets = Annotated[str | None, Option(help="The same for --dev.")]
 Beams = Annotated[
     int | None, Option(help="How many texts to search among at once.", rich_help_panel=DECODING)
 ]

@@ -23,7 +23,7 @@ from nimbert.text.tokenizer import Text
 
 MOST_CANDIDATES = 100
 _MASKS = ("[MASK]", "<mask>")
-_ANY_MASK = re.compile("|".join(map(re.escape, _MASKS)))
+ANY_MASK = re.compile("|".join(map(re.escape, _MASKS)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,14 +79,14 @@ class Fill(Task):
         return kept
 
     def problem(self, text: Text) -> str | None:
-        if _ANY_MASK.search(str(text)) or not str(text).strip():
+        if ANY_MASK.search(str(text)) or not str(text).strip():
             return None
         return (
             f"there is no {self.mask} to fill in. The model has no head for labels; finetune can give it one"
         )
 
     def encode(self, reading: Reading, texts: Sequence[Text]) -> Encoded:
-        encoded = reading.locate([_ANY_MASK.sub(self.mask, str(text)) for text in texts])
+        encoded = reading.locate([ANY_MASK.sub(self.mask, str(text)) for text in texts])
         masks = encoded.windows.arrays["tokens"] == self.vocabulary.token_to_id(self.mask)
         return encoded.with_arrays({READ: masks & encoded.windows.arrays["owned"]})
 

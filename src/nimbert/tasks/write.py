@@ -30,6 +30,18 @@ log = logging.getLogger("nimbert")
 NEXT = "next"  # the array of the tokens to be predicted
 _MOST_UNKNOWN = 0.05  # of the targets' tokens
 _BEAMS = 4
+_HABITS = (
+    *("max_length", "min_length", "max_new_tokens", "min_new_tokens", "num_beams", "length_penalty"),
+    *(
+        "early_stopping",
+        "no_repeat_ngram_size",
+        "repetition_penalty",
+        "do_sample",
+        "temperature",
+        "top_k",
+        "top_p",
+    ),
+)
 
 
 class Surprisal(NamedTuple):
@@ -202,6 +214,12 @@ class Rewrite(Writing):
     def generation(self, base: Checkpoint) -> Json:
         room = min(base.max_tokens, self.longest + self.longest // 2 + 8)
         return super().generation(base) | {"num_beams": _BEAMS, "max_new_tokens": room}
+
+
+def decoding_habits(checkpoint: Checkpoint) -> Json:
+    """How its generation_config.json chooses tokens, whatever the vocabulary."""
+    own = {key: value for key, value in checkpoint.generation.items() if key in _HABITS}
+    return {"num_beams": 1, "max_new_tokens": None} | own
 
 
 def shortened(ids: list[int], limit: int) -> list[int]:

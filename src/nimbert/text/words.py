@@ -5,7 +5,7 @@ Tokenizers disagree about this, so they are asked only where their tokens lie.
 """
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from nimbert.text.batch import Indexes, bounds_of
 
 _SPACE, _LETTER, _SINGLE, _MARK = range(4)
 _UNSPACED = ("CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "THAI", "LAO", "KHMER")
+Place = tuple[int, int]  # as a slice
 
 
 class Words(NamedTuple):
@@ -46,8 +47,7 @@ _KINDS = _Kinds()
 def words_of(texts: Sequence[str], offsets: Indexes, counts: Indexes) -> Words:
     """`offsets` has a row for each token of the texts, and `counts` says how many each text has."""
     origins = bounds_of([len(text) + 1 for text in texts])[:-1].repeat(counts)
-    kinds = np.frombuffer(" ".join([*texts, ""]).translate(_KINDS).encode(), np.uint8)
-    word_starts, word_ends = _words(kinds)
+    word_starts, word_ends = _words(" ".join(texts))
 
     # The first and last word that each token touches.
     first = word_ends.searchsorted(origins + offsets[:, 0], "right")
@@ -64,7 +64,22 @@ def words_of(texts: Sequence[str], offsets: Indexes, counts: Indexes) -> Words:
     return found
 
 
-def _words(kinds: NDArray[np.uint8]) -> tuple[Indexes, Indexes]:
+def word_places(text: str) -> list[Place]:
+    starts, ends = _words(text)
+    return list(zip(starts.tolist(), ends.tolist(), strict=True))
+
+
+def replaced(text: str, changes: Mapping[Place, str]) -> str:
+    """The places must be in order."""
+    pieces, done = list[str](), 0
+    for (start, end), new in changes.items():
+        pieces += text[done:start], new
+        done = end
+    return "".join(pieces) + text[done:]
+
+
+def _words(text: str) -> tuple[Indexes, Indexes]:
+    kinds = np.frombuffer(f"{text} ".translate(_KINDS).encode(), np.uint8)
     bases = np.flatnonzero(kinds != _MARK)
     kinds = kinds[bases]
     joined = (kinds == _LETTER) & (np.insert(kinds, 0, _SPACE)[:-1] == _LETTER)

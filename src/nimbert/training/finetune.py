@@ -1,7 +1,8 @@
 """Fine-tuning: from a checkpoint and labelled tokens to new weights."""
 
 import logging
-from dataclasses import asdict, dataclass
+import math
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from nimbert.training.loop import Course, Loop
 from nimbert.training.networks import network_for, optimizer_for, torch_threads, with_dropout
 from nimbert.training.recipe import Choices, Recipe
 from nimbert.training.run import Run
-from nimbert.training.supervised import objective_for
+from nimbert.training.supervised import Supervised, objective_for
 from nimbert.training.validation import Lessons, validate
 
 log = logging.getLogger("nimbert")
@@ -46,10 +47,11 @@ class Tuning:
     choices: Choices
     recipe: Recipe
     hardware: Hardware
+    seconds: float = math.inf  # the most that the steps may take
 
     def train(self, run: Run, resumed: History | None) -> Tuned:
         initial, used = _initial_weights(self.base, self.task, self.choices.seed), self._tokens_used()
-        borrowed = self.task.borrowed_weights(self.base)
+        borrowed, scaffolding = self.task.borrowed_weights(self.base), self._scaffolding()
         fixed = {
             *borrowed,
             *self.task.frozen,
@@ -58,13 +60,17 @@ class Tuning:
         rows = {} if used is None else {TOKEN_TABLE: initial[TOKEN_TABLE][used]}
         config = with_dropout(self.base.config, self.choices.dropout, self.hardware)
         with torch_threads(self.hardware):
-            network = network_for(self.task, config, {**initial, **borrowed, **rows}, self.hardware)
+            network = network_for(
+                self.task, config, {**initial, **borrowed, **rows, **scaffolding}, self.hardware
+            )
             self.base.files.check()
             self.base.files.release_pages()
             loop = self._loop(network, used, fixed, run)
             history = loop.train(resumed)
 
-        trained = {name: weight.cpu().numpy() for name, weight in loop.optimizer.weights.items()}
+        trained = {
+            name: weight.cpu().numpy() for name, weight in loop.optimizer.weights.items() if name in initial
+        }
         del loop, network
         self.base.files.check()
         if used is not None and TOKEN_TABLE in trained:
@@ -84,6 +90,19 @@ class Tuning:
                     trained[name] = trained[name] / np.float32(temperature)
         return Tuned(task, initial | trained, history, record)
 
+    def _scaffolding(self) -> dict[str, Floats]:
+        """Weights that are trained and not kept."""
+        return {}
+
+    def _objective(self, network: Network, texts: Encoded) -> Supervised:
+        targets, loss, importance = self.lessons.targets, self.task.loss, None
+        if self.choices.balance:
+            counts = targets.bincount(minlength=len(self.task.classes)).clamp(min=1)
+            importance = (len(targets) / len(counts) / counts)[targets]
+        return objective_for(network, loss)(
+            network, loss, texts, targets, importance, frozen=self.choices.freeze
+        )
+
     def _tokens_used(self) -> Indexes | None:
         """A token that is not in the data gets no gradient, so the optimiser need not carry its row."""
         config = self.base.config
@@ -93,26 +112,23 @@ class Tuning:
         return np.unique(np.concatenate(sides))
 
     def _loop(self, network: Network, used: Indexes | None, fixed: set[str], run: Run) -> Loop:
-        task, dev, freeze, importance = self.task, self.dev, self.choices.freeze, None
-        if self.choices.balance:
-            labels = self.lessons.targets
-            counts = labels.bincount(minlength=len(task.classes)).clamp(min=1)
-            importance = (len(labels) / len(counts) / counts)[labels]
+        task, dev, freeze = self.task, self.dev, self.choices.freeze
 
         def renumbered(texts: Encoded) -> Encoded:
             tokens = texts.windows.arrays["tokens"]
             return texts if used is None else texts.with_arrays({"tokens": used.searchsorted(tokens)})
 
-        kind, texts = objective_for(network, task.loss), renumbered(self.lessons.encoded)
-        objective = kind(network, task.loss, texts, self.lessons.targets, importance, frozen=freeze)
+        objective = self._objective(network, texts := renumbered(self.lessons.encoded))
         trained = task.head_shapes(network.config) if freeze else network.weights
         optimizer = optimizer_for(
             network, (name for name in trained if name not in fixed), self.recipe, run.processes
         )
-        loop = Loop(objective, optimizer, self.recipe, Course.of_epochs(len(objective), self.recipe), run)
+        course = replace(Course.of_epochs(len(objective), self.recipe), seconds=self.seconds)
+        loop = Loop(objective, optimizer, self.recipe, course, run)
         if isinstance(network, Int8Network):
             loop.after_step = lambda steps: network.recalibrate_if_due(steps, texts.windows)
         if dev:
+            kind = objective_for(network, task.loss)
             held_out = kind(network, task.loss, renumbered(dev.encoded), dev.targets, frozen=freeze)
             loop.validate = lambda: validate(task, dev, held_out, run.processes)
         return loop

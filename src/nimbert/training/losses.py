@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+Loss = Callable[[Tensor, Tensor], Tensor]
 _SHARPNESS = 20  # of the softmax over cosines
 _SMOOTHING = 0.1
 
@@ -21,10 +22,13 @@ def squared_error(outputs: Tensor, values: Tensor) -> Tensor:
     return (outputs[:, 0] - values).square()
 
 
+def by_window(rows: Tensor, openings: Tensor) -> tuple[Tensor, ...]:
+    return rows.tensor_split(openings.nonzero()[1:, 0].tolist())
+
+
 def span(logits: Tensor, flags: Tensor) -> Tensor:
     """For each window, the mean cross-entropy of its start and its end."""
-    windows = logits.tensor_split(flags[:, 2].nonzero()[1:, 0].tolist())
-    log_scores = torch.cat([window.log_softmax(0) for window in windows])
+    log_scores = torch.cat([window.log_softmax(0) for window in by_window(logits, flags[:, 2])])
     return -(log_scores[flags[:, 0], 0] + log_scores[flags[:, 1], 1]) / 2
 
 
@@ -50,7 +54,7 @@ def smoothed_next_token(surprise: Tensor, _: Tensor) -> Tensor:
     return surprise[:, 0].lerp(surprise[:, 1], _SMOOTHING)
 
 
-LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+LOSSES: dict[str, Loss] = {
     "cross_entropy": partial(functional.cross_entropy, reduction="none"),
     **{
         loss.__name__: loss

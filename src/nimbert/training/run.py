@@ -65,9 +65,11 @@ class Run:
             self._saved_at = time.monotonic()
             try:
                 yield history
-            except KeyboardInterrupt:
-                if self._saved_step is not None:
-                    log.warning("Stopped. Run the same command to resume: %s", self.kept)
+            except KeyboardInterrupt as stop:
+                # A run within this one may have said so already.
+                if self._saved_step is not None and not hasattr(stop, "__notes__"):
+                    stop.add_note(f"Stopped. Run the same command to resume: {self.kept}")
+                    log.warning(*stop.__notes__)
                 raise
             if self.processes.leads:
                 self._files.discard()
@@ -102,6 +104,8 @@ class Run:
         """What is left if the run stops now, for messages."""
         if self._saved_step is None:
             return "there is no checkpoint yet"
+        if not self._saved_step:
+            return f"{self.folder} holds the work so far"
         return f"{self.folder} holds the checkpoint of step {self._saved_step:,}"
 
     def record(self, history: History) -> None:

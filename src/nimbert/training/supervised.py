@@ -10,7 +10,7 @@ from torch import Tensor
 from nimbert.backends import dropout
 from nimbert.runtime.network import Network
 from nimbert.text.batch import SOURCE, Encoded, Indexes, ranges
-from nimbert.training.losses import LOSSES
+from nimbert.training.losses import LOSSES, Loss
 
 _PAIRS_AT_ONCE = 32  # on dev, where there are no batches to take rivals from
 
@@ -18,7 +18,7 @@ _PAIRS_AT_ONCE = 32  # on dev, where there are no batches to take rivals from
 class Supervised:
     """`targets` has a row for each of the head's, and `importance` weighs each one's loss.
 
-    A `frozen` encoder reads every text once, here.
+    A `frozen` encoder reads every text once, here. `terms` takes the place of the named loss.
     """
 
     def __init__(
@@ -29,8 +29,10 @@ class Supervised:
         targets: Tensor,
         importance: Tensor | None = None,
         *,
-        frozen: bool,
+        frozen: bool = False,
+        terms: Loss | None = None,
     ) -> None:
+        self._terms = terms or LOSSES[loss]
         self._network, self._loss, self._examples = network, loss, texts
         self._texts = texts.by_window() if network.task.per_token else texts
         self._targets = targets.to(network.device)
@@ -47,7 +49,7 @@ class Supervised:
     def losses(self, examples: Indexes, stream: object) -> Iterator[Tensor]:
         for part in self._parts(examples, training=True):
             rows, outputs = self._outputs(part, self._with_dropout(part, stream))
-            terms = LOSSES[self._loss](outputs, self._targets[rows])
+            terms = self._terms(outputs, self._targets[rows])
             yield (terms if self._importance is None else terms * self._importance[rows]).sum()
 
     @torch.no_grad()
@@ -55,7 +57,7 @@ class Supervised:
         """A part at a time, without dropout: which rows of outputs, those outputs, and their summed loss."""
         for part in self._parts(examples, training=False):
             rows, outputs = self._outputs(part, self._texts.take(part))
-            yield rows, outputs, LOSSES[self._loss](outputs, self._targets[rows]).sum().item()
+            yield rows, outputs, self._terms(outputs, self._targets[rows]).sum().item()
 
     def _with_dropout(self, part: Indexes, stream: object) -> Encoded:
         texts = self._texts.take(part).with_arrays(

@@ -1,0 +1,1 @@
+"""Smaller models that answer as a larger one does."""
