@@ -35,7 +35,7 @@ def ours(workload: Workload, precision: str) -> Run:
     import nimbert
 
     model = nimbert.load(workload.model, precision=precision)
-    if workload.output == "logits":
+    if workload.output in ("logits", "tags"):
         return partial(model.predict, long="truncate")
     return partial(model.embed, long="truncate", pooling="tokens" if workload.output == "tokens" else None)
 

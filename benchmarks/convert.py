@@ -15,8 +15,8 @@ class Wrapped(torch.nn.Module):
     def __init__(self, workload: Workload) -> None:
         super().__init__()
         self.output = workload.output
-        kind = "AutoModelForSequenceClassification" if self.output == "logits" else "AutoModel"
-        self.model = getattr(transformers, kind).from_pretrained(workload.model)
+        head = {"logits": "ForSequenceClassification", "tags": "ForTokenClassification"}.get(self.output, "")
+        self.model = getattr(transformers, f"AutoModel{head}").from_pretrained(workload.model)
         self.eval()
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
@@ -28,7 +28,7 @@ class Wrapped(torch.nn.Module):
         return torch.nn.functional.normalize((result * attention_mask.unsqueeze(2)).sum(1))
 
 
-def convert(workload: Workload) -> None:
+def convert(workload: Workload, *, openvino_only: bool = False) -> None:
     done = workload.folder / "converted"
     if not done.exists():
         workload.folder.mkdir(parents=True, exist_ok=True)
@@ -48,8 +48,9 @@ def convert(workload: Workload) -> None:
         ]
         example = (torch.full((2, 9), 1000), torch.tensor([[1] * 9, [1] * 5 + [0] * 4]))
         _openvino(workload, example, samples)
-        _onnx(workload, example)
-        _ctranslate2(workload)
+        if not openvino_only:
+            _onnx(workload, example)
+            _ctranslate2(workload)
         done.touch()
 
 

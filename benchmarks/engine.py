@@ -39,7 +39,7 @@ def _convert(workload: Workload) -> None:
 
 
 @contextmanager
-def _started(
+def started(
     workload: Workload, names: list[str], *, single: bool
 ) -> Iterator[tuple[Processes, dict[str, str]]]:
     for name in names:
@@ -63,7 +63,7 @@ def _ask(processes: Processes, function: Callable[..., Any], *arguments: Any) ->
     return answers
 
 
-def _in_turn(processes: Processes, function: Callable[..., float], *arguments: Any) -> dict[str, float]:
+def in_turn(processes: Processes, function: Callable[..., float], *arguments: Any) -> dict[str, float]:
     """Each engine's median time. They take turns, so that a slow spell of the machine is shared."""
     rounds = [_ask(processes, function, *arguments) for _ in range(ROUNDS)]
     return {name: statistics.median(times[name] for times in rounds) for name in processes}
@@ -91,9 +91,9 @@ def _verdict(what: str, seconds: dict[str, float], own: str, rivals: list[str], 
 
 def bulk(workload: Workload, names: list[str], peaks: dict[str, float]) -> None:
     tokens, multiplications = _size(workload)
-    with _started(workload, names, single=False) as (processes, settings):
+    with started(workload, names, single=False) as (processes, settings):
         outputs = _ask(processes, worker.outputs)
-        seconds = _in_turn(processes, worker.time_all)
+        seconds = in_turn(processes, worker.time_all)
         memory = _ask(processes, worker.resident_bytes)
     exact = outputs.get("transformers", outputs.get("nimbert-fp32"))
     print(f"\n## {workload.name}: {workload.count} texts, {tokens:,} tokens\n")
@@ -121,10 +121,10 @@ def bulk(workload: Workload, names: list[str], peaks: dict[str, float]) -> None:
 
 def single(workload: Workload, names: list[str]) -> None:
     names = [name for name in names if name != "nimbert-fp32"]
-    with _started(workload, names, single=True) as (processes, settings):
+    with started(workload, names, single=True) as (processes, settings):
         _ask(processes, worker.time_each, 100, 0)
-        busy = _in_turn(processes, worker.time_each, 100, 0)
-        idle = _in_turn(processes, worker.time_each, 40, _IDLE_SECONDS)
+        busy = in_turn(processes, worker.time_each, 100, 0)
+        idle = in_turn(processes, worker.time_each, 40, _IDLE_SECONDS)
     print(f"\n## {workload.name}: one sentence at a time\n")
     print("| Engine | Back to back, ms | After idling, ms | Settings |\n|---|--:|--:|---|")
     for name in sorted(names, key=busy.get):

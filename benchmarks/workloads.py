@@ -18,7 +18,7 @@ GPT2, T5 = "openai-community/gpt2", "google-t5/t5-small"
 class Workload:
     name: str
     model: str
-    output: Literal["vector", "logits", "tokens"]
+    output: Literal["vector", "logits", "tokens", "tags"]
     limit: int  # in tokens; longer texts are cut there, by every engine
     articles: bool
     count: int

@@ -14,21 +14,21 @@ from benchmarks.workloads import BERT, DATA, MINILM
 Split = tuple[object, object]
 
 
-def _sst2() -> Split:
+def sst2() -> Split:
     return DATA / "sst2/stsa.binary.train", DATA / "sst2/stsa.binary.test"
 
 
-def _banking77() -> Split:
+def banking77() -> Split:
     return DATA / "banking77/train.csv", DATA / "banking77/test.csv"
 
 
-def _waimai() -> Split:
+def waimai() -> Split:
     with (DATA / "waimai_10k/waimai_10k.csv").open(encoding="utf-8", newline="") as stream:
         rows = list(csv.DictReader(stream))
     return [row for index, row in enumerate(rows) if index % 10 != 9], rows[9::10]
 
 
-def _bbc() -> Split:
+def bbc() -> Split:
     files = random.Random(0).sample(sorted(DATA.glob("bbc_news/*/*.txt")), 900)
     rows = [{"text": file.read_text(encoding="latin-1"), "label": file.parent.name} for file in files]
     return rows[:400], rows[400:]
@@ -36,11 +36,11 @@ def _bbc() -> Split:
 
 # The epochs are fewer than the default, to make fp32 affordable.
 CASES: dict[str, tuple[str, Callable[[], Split], dict[str, int]]] = {
-    "sst2-distilbert": (DISTILBERT, _sst2, {"epochs": 1}),
-    "sst2-roberta": ("FacebookAI/roberta-base", _sst2, {"epochs": 1}),
-    "banking77-bert": (BERT, _banking77, {"epochs": 2}),
-    "waimai-chinese-bert": ("google-bert/bert-base-chinese", _waimai, {"epochs": 1}),
-    "bbc-minilm": (MINILM, _bbc, {"epochs": 1, "batch_size": 4}),
+    "sst2-distilbert": (DISTILBERT, sst2, {"epochs": 1}),
+    "sst2-roberta": ("FacebookAI/roberta-base", sst2, {"epochs": 1}),
+    "banking77-bert": (BERT, banking77, {"epochs": 2}),
+    "waimai-chinese-bert": ("google-bert/bert-base-chinese", waimai, {"epochs": 1}),
+    "bbc-minilm": (MINILM, bbc, {"epochs": 1, "batch_size": 4}),
 }
 
 

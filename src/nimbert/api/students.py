@@ -16,7 +16,7 @@ from nimbert.text import language
 from nimbert.training.recipe import DEFAULT_MODELS
 
 log = logging.getLogger("nimbert")
-_SMALL_MODELS: dict[language.Language, str] = {
+SMALL_MODELS: dict[language.Language, str] = {
     "english": "intfloat/e5-small-v2",
     "chinese": DEFAULT_MODELS["other"],
     "other": DEFAULT_MODELS["other"],
@@ -42,7 +42,7 @@ def _own_ladders(teacher: Checkpoint, data: Labelled, seed: int) -> Iterator[Lad
     """A narrow model that was pretrained so beats a wide one that is cut as small, except on single words."""
     if _is_large(teacher) and not data.task.per_token:
         try:
-            small, _ = open_base(_SMALL_MODELS[_language(data)], data, seed)
+            small, _ = open_base(SMALL_MODELS[_language(data)], data, seed)
         except NimbertError as error:
             log.warning("Trying only students that are cut from the teacher: %s", error)
         else:
