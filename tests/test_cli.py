@@ -170,6 +170,10 @@ def test_bad_input_gets_one_line(cli, model, table, tmp_path):
 
 @pytest.mark.parametrize("name", get_command(app).commands)
 def test_a_command_has_the_options_of_its_function(name):
-    options = {parameter.name for parameter in get_command(app).commands[name].params} - {"json"}
+    options = {parameter.name for parameter in get_command(app).commands[name].params} - {
+        "json",
+        "layer",
+        "head",
+    }
     taken = set(inspect.signature(getattr(nimbert, name)).parameters)
     assert options == (taken - {"decoding"} | set(Decoding.__annotations__) if "decoding" in taken else taken)

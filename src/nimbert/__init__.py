@@ -10,15 +10,20 @@ from nimbert.version import __version__
 if TYPE_CHECKING:
     from nimbert.api.compressing import compress
     from nimbert.api.corpora import tfrecord, tokenizer
+    from nimbert.api.explaining import explain
+    from nimbert.api.exporting import export
     from nimbert.api.finetuning import finetune
     from nimbert.api.loading import info, load
+    from nimbert.api.preparing import prepare
     from nimbert.api.pretraining import pretrain
     from nimbert.api.scoring import TextScores, score
     from nimbert.api.tables import embed, evaluate, generate, predict
     from nimbert.generation.text import Generated
     from nimbert.metrics.classification import Evaluation
     from nimbert.metrics.scores import Scores
+    from nimbert.runtime.explaining import Explanation, Word
     from nimbert.runtime.model import Inspection, Model, ModelInfo, Ranked
+    from nimbert.server.running import serve
     from nimbert.tasks.answer import Answer
     from nimbert.tasks.classify import Label
     from nimbert.tasks.correct import Correction, Edit
@@ -37,6 +42,7 @@ __all__ = [
     "Entities",
     "Entity",
     "Evaluation",
+    "Explanation",
     "Filled",
     "Generated",
     "Inspection",
@@ -50,17 +56,22 @@ __all__ = [
     "Similarity",
     "TextScores",
     "Value",
+    "Word",
     "__version__",
     "compress",
     "embed",
     "evaluate",
+    "explain",
+    "export",
     "finetune",
     "generate",
     "info",
     "load",
     "predict",
+    "prepare",
     "pretrain",
     "score",
+    "serve",
     "tfrecord",
     "tokenizer",
 ]
@@ -69,6 +80,9 @@ __all__ = [
 _HOMES = {
     "api.compressing": ("compress",),
     "api.corpora": ("tfrecord", "tokenizer"),
+    "api.explaining": ("explain",),
+    "api.exporting": ("export",),
+    "api.preparing": ("prepare",),
     "api.pretraining": ("pretrain",),
     "api.finetuning": ("finetune",),
     "api.loading": ("info", "load"),
@@ -78,6 +92,8 @@ _HOMES = {
     "metrics.classification": ("Evaluation",),
     "metrics.scores": ("Scores",),
     "runtime.model": ("Inspection", "Model", "ModelInfo", "Ranked"),
+    "runtime.explaining": ("Explanation", "Word"),
+    "server.running": ("serve",),
     "tasks.answer": ("Answer",),
     "tasks.classify": ("Label",),
     "tasks.correct": ("Correction", "Edit"),

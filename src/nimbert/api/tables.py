@@ -185,7 +185,7 @@ def _with_results(
         for result, example in zip(model.runner.results(task, texts, detail, long), behind, strict=True):
             if not names.keys().isdisjoint(example.cells):  # JSON Lines can bring a new key at any row
                 names = {_free_name(name, example.cells): field for name, field in names.items()}
-            yield example.cells | {name: _plain(getattr(result, field)) for name, field in names.items()}
+            yield example.cells | {name: plain(getattr(result, field)) for name, field in names.items()}
 
     if out is None:
         return list(rows())
@@ -235,10 +235,10 @@ def embed(
     return np.load(out, mmap_mode="r")  # type: ignore[no-any-return]
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """A result's field as JSON has it."""
     if isinstance(value, list):
-        return list(map(_plain, value))
+        return list(map(plain, value))
     if slots := getattr(value, "__slots__", None):
         return {name: field for name in slots if (field := getattr(value, name)) is not None}
     return value.tolist() if isinstance(value, np.ndarray) else value

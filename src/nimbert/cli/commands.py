@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option, Typer
 
 import nimbert
-from nimbert.cli import options, pretraining, reports
+from nimbert.cli import deploying, options, pretraining, reports
 from nimbert.training.launch import Launch
 
 app = Typer(help=nimbert.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -220,7 +220,10 @@ def score(
     reports.print_text_scores(scores, as_json=json)
 
 
-for command in (pretraining.pretrain, pretraining.tokenizer, pretraining.tfrecord):
+for command in (
+    *(pretraining.pretrain, pretraining.tokenizer, pretraining.tfrecord),
+    *(deploying.serve, deploying.explain, deploying.export, deploying.prepare),
+):
     app.command()(command)
 
 

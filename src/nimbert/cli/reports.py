@@ -1,7 +1,5 @@
 """Results as people read them in a terminal."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Iterable, Sequence

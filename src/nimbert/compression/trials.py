@@ -90,4 +90,5 @@ def least_seconds(task: Trainable, texts: Sequence[Text], *models: Model) -> lis
         return time.perf_counter() - started
 
     works = list(map(answering, models))
-    return np.min([list(map(seconds, works)) for _ in range(_TIMINGS)], 0).tolist()
+    rounds = [list(map(seconds, works)) for _ in range(_TIMINGS)]
+    return list(map(min, zip(*rounds, strict=True)))

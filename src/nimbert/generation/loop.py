@@ -45,7 +45,8 @@ class Lane:
             self.running.append(joining)
         if not self.running:
             return
-        session.take(step, min(MOST_BEST, self.running[0].settings.best_of_row), threads)
+        best = max(search.settings.best_of_row for search in self.running)
+        session.take(step, min(MOST_BEST, best), threads)
         if not all(math.isfinite(values[0]) for values in session.values):
             raise NimbertError("the model gives results that are not finite: its weights are broken")
         for search in self.running:
@@ -54,10 +55,15 @@ class Lane:
                 search.lease.end()
         self.running = [search for search in self.running if not search.result]
 
+    def drop(self, search: Search) -> None:
+        """Give up a text that is running."""
+        self.running.remove(search)
+        search.lease.end()
+
 
 def results(decoder: Decoder, searches: Iterable[Search], threads: int) -> Iterator[Generated]:
     """In order. Many texts get a lane for each thread, and a few get one lane with a team."""
-    threads, unread = _useful(decoder, threads), iter(searches)
+    threads, unread = useful_threads(decoder, threads), iter(searches)
     waiting, unreported = deque[Search](), deque[Search]()
     with ExitStack() as sessions:
         lanes = [Lane(sessions.enter_context(decoder.session()))]
@@ -85,7 +91,7 @@ def pieces(decoder: Decoder, search: Search, threads: int) -> Iterator[str]:
     with decoder.session() as session:
         lane = Lane(session)
         while not search.result:
-            lane.step(waiting, 1, _useful(decoder, threads))
+            lane.step(waiting, 1, useful_threads(decoder, threads))
             if piece := search.settled[shown:]:
                 shown += len(piece)
                 yield piece
@@ -110,5 +116,5 @@ def _round(lanes: list[Lane], waiting: deque[Search], most_rows: int, threads: i
     shared.finish()
 
 
-def _useful(decoder: Decoder, threads: int) -> int:
+def useful_threads(decoder: Decoder, threads: int) -> int:
     return threads if decoder.graph.worth_sharing else 1

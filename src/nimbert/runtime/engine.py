@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from nimbert import cache, messages
 from nimbert.backends.cpu import isa
@@ -102,6 +103,8 @@ class Engine:
         """The one saved with the model, if it was made for just this, or else one on built-in texts."""
         checkpoint = self.checkpoint
         checkpoint.files.check()
+        if isinstance(task, Embed) and task.pooling != "tokens":  # the check is by cosines
+            task = replace(task, normalize=checkpoint.sentences.normalize)
         saved = checkpoint.settings.get("calibration", {})
         if saved.get("valid_for") == self.scope(task):
             return Calibration.from_json(saved)

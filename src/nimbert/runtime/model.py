@@ -19,11 +19,13 @@ from nimbert.models.transformer import attention_taps, hidden_state_taps
 from nimbert.runtime.calibration import Check, Precision
 from nimbert.runtime.devices import Device, choose_device
 from nimbert.runtime.engine import Engine
+from nimbert.runtime.explaining import Explanation, Occlusion
 from nimbert.runtime.inputs import Input, is_question, slabs
 from nimbert.runtime.runner import Runner
 from nimbert.tasks.classify import Classify
 from nimbert.tasks.embed import Embed, Pooling
 from nimbert.tasks.shared import Pooled
+from nimbert.tasks.write import Writing
 from nimbert.text.reading import Reading
 from nimbert.text.tokenizer import Text
 from nimbert.text.windows import Long
@@ -170,16 +172,23 @@ class Model:
         """The text that `generate` gives, in pieces, each as soon as it is certain."""
         return self.runner.writer(options, long).stream(prompt)
 
+    @property
+    def reranks(self) -> bool:
+        task = self.runner.task(self.task)
+        return (
+            isinstance(task, Pooled) and len(task.labels) <= 2 and self.runner.takes_pairs(task) is not False
+        )
+
     def rerank(
         self, query: str, documents: Iterable[str], *, top_k: int | None = None, long: Long | None = None
     ) -> list[Ranked]:
         """The documents by a cross-encoder's logit, highest first. Of two labels, by the second's lead."""
         task = self.runner.task(self.task)
-        if not isinstance(task, Pooled) or len(task.labels) > 2 or self.runner.takes_pairs(task) is False:
+        if not self.reranks:
             raise NimbertError(f"{self.checkpoint.name} is no cross-encoder, which scores a pair of texts")
         texts = [documents] if isinstance(documents, str) else list(documents)
         scores = [
-            row[-1] - sum(row[:-1])
+            relevance(row)
             for outputs in self.runner.outputs(task, ((query, text) for text in texts), long)
             for row in outputs.values.tolist()
         ]
@@ -274,6 +283,21 @@ class Model:
             ),
         )
 
+    def explain(self, text: Text, *, label: str | None = None) -> Explanation:
+        """How much each word adds to the result, or to `label`, and what the attention heads look at."""
+        occlusion = Occlusion(self.runner, text, label)
+        outputs = self.runner.outputs(occlusion.task, occlusion.variants)
+        return occlusion.explanation([row for slab in outputs for row in slab.values], self.inspect)
+
+    def warm_up(self) -> None:
+        """Calibrate, pack and compile now, so that the first call does not have to."""
+        task = self.runner.task(self.task)
+        if isinstance(task, Writing):
+            self.generate("a", max_new_tokens=1)
+        else:
+            reading, paired = self.runner.reading(task, None), self.runner.takes_pairs(task)
+            list(self.runner.network(task, [task.encode(reading, [("a", "a") if paired else "a"])]))
+
     def info(self) -> ModelInfo:
         """What the model is, and how int8 compares with fp32 on its own task."""
         task, engine, checkpoint = self.runner.task(self.task), self.runner.engine, self.checkpoint
@@ -315,6 +339,10 @@ class Model:
         )
         task = logits or Embed.of(checkpoint, pooling, normalize)
         return Module(checkpoint, task, task.limit(checkpoint), self.runner.reading(task, long).long)
+
+
+def relevance(logits: Sequence[float]) -> float:
+    return logits[-1] - sum(logits[:-1])
 
 
 def _reopen(address: str, options: dict[str, Any], digest: str) -> Model:

@@ -44,6 +44,11 @@ class Pipeline:
         (features,) = self.stream([texts], threads)
         return features
 
+    def every_output(self, texts: Encoded, threads: int) -> Floats:
+        """Of a head for each token: for all of them, and not condensed."""
+        features = self.features(texts.with_arrays({READ: np.ones(texts.windows.rows, bool)}), threads)
+        return self._head.run(features, threads)[RESULT] if self._task.per_token else self.head(features)
+
     def head(self, features: Batch, threads: int = 1) -> Floats:
         if self._task.per_token:
             return self._token_head(features, threads)

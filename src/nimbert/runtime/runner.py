@@ -39,6 +39,7 @@ Run = Callable[[Iterable[Encoded]], Iterator[Floats]]
 class Runner:
     def __init__(self, engine: Engine, asked_task: str | None, *, device: str, bf16: bool) -> None:
         self.engine, self.checkpoint, self.bf16 = engine, engine.checkpoint, bf16
+        self.warns_of_long = True
         self.default = asked_task or own_task(self.checkpoint)
         self._device, self._tasks = device, dict[str, Task]()
         # An encoder that never learnt to embed is more likely a model that was meant to be fine-tuned.
@@ -144,7 +145,7 @@ class Runner:
                 )
             too_long += encoded.long
             yield Outputs(slab, encoded, values)
-        if too_long:
+        if too_long and self.warns_of_long:
             log.warning(describe_long(too_long, reading.limit, reading.long))
 
     def network(self, task: Task, encoded: Iterable[Encoded]) -> Iterator[Floats]:

@@ -54,7 +54,7 @@ class Writer:
         return f"it has {count:,} tokens, and {room}: shorten it, or pass --long truncate"
 
     def write(self, prompts: Iterable[Input]) -> Iterator[Generated]:
-        unfinished, searches = 0, self._searches(prompts)
+        unfinished, searches = 0, self.searches(prompts)
         if first := next(searches, None):
             for result in loop.results(self._decoder(), chain([first], searches), self._threads):
                 self._checkpoint.files.check()
@@ -66,10 +66,10 @@ class Writer:
             )
 
     def stream(self, prompt: str) -> Iterator[str]:
-        (search,) = self._searches([prompt])
+        (search,) = self.searches([prompt])
         return loop.pieces(self._decoder(), search, self._threads)
 
-    def _searches(self, prompts: Iterable[Input]) -> Iterator[Search]:
+    def searches(self, prompts: Iterable[Input]) -> Iterator[Search]:
         long = 0
         for slab in slabs(prompts, pairs=False, threads=1 / 8, problem=self.problem):
             for tokens in map(self._tokens, slab):

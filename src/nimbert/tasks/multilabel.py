@@ -13,7 +13,7 @@ from nimbert.data import Example
 from nimbert.data.labels import LabelIndex, label_names
 from nimbert.errors import NimbertError
 from nimbert.metrics.sets import MultilabelScores, evaluate_label_sets
-from nimbert.tasks.shared import Pooled, rarest, share_overturned
+from nimbert.tasks.shared import Pooled, rarest, share_overturned, sigmoid
 from nimbert.tasks.task import Detail, Mistake, Outputs
 from nimbert.text.batch import Encoded
 from nimbert.text.tokenizer import Text
@@ -46,7 +46,7 @@ class Multilabel(Pooled):
         return max(map(share_overturned, np.abs(leads).T, (rough * np.sign(leads)).T, strict=True))
 
     def decode(self, outputs: Outputs, detail: Detail) -> list[Labels]:
-        scores = _sigmoid(outputs.values)
+        scores = sigmoid(outputs.values)
         chosen = scores >= self.thresholds
         rows, columns = np.nonzero(chosen | detail.all_scores)
         order = np.lexsort((-scores[rows, columns], rows))
@@ -84,7 +84,7 @@ class Multilabel(Pooled):
         return flags
 
     def fit(self, outputs: Outputs, truths: Sequence[list[int]]) -> dict[str, Any]:
-        scores, flags = _sigmoid(outputs.values), self.targets(truths, outputs.encoded)
+        scores, flags = sigmoid(outputs.values), self.targets(truths, outputs.encoded)
         common = _best_cut(scores.ravel(), flags.ravel()) if flags.sum() >= _FEWEST_FOR_OWN_THRESHOLD else 0.5
         return {
             "thresholds": [
@@ -104,10 +104,6 @@ class Multilabel(Pooled):
             return None
         surest = max((result.scores[label] for label in result.labels if label not in labelled), default=0.0)
         return Mistake(", ".join(labelled), ", ".join(result.labels), surest)
-
-
-def _sigmoid(logits: Floats) -> NDArray[np.float64]:
-    return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
 
 
 def _best_cut(scores: NDArray[np.float64], present: NDArray[np.bool_]) -> float:

@@ -66,6 +66,10 @@ def softmax(logits: Floats) -> NDArray[np.float64]:
     return odds / odds.cumsum(axis=-1)[..., -1:]
 
 
+def sigmoid(logits: Floats) -> NDArray[np.float64]:
+    return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
+
+
 def share_overturned(leads: NDArray[Any], rough_leads: NDArray[Any]) -> float:
     """An estimate, since a few hundred texts are too few to count events as rare as 1 in 200.
 

@@ -1,0 +1,82 @@
+"""A model with all that it would otherwise work out at its first start."""
+
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import safetensors.numpy
+
+from nimbert import atomic
+from nimbert.api.loading import Name, load
+from nimbert.checkpoints import folders
+from nimbert.checkpoints.checkpoint import SETTINGS_FILE
+from nimbert.checkpoints.writing import write_settings
+from nimbert.errors import NimbertError
+from nimbert.runtime.model import Model
+
+log = logging.getLogger("nimbert")
+CACHE_FOLDER = "cache"
+_WARM_UP = "import sys, nimbert; nimbert.load(sys.argv[1], device='cpu').warm_up()"
+
+
+def prepare(model: Name | Model, out: Name, *, threads: int | None = None, overwrite: bool = False) -> Path:
+    """Save in `out` the model, its int8 calibration, and a cache of packed weights and compiled kernels."""
+    out = Path(out).expanduser()
+    atomic.check_destination(out, overwrite=overwrite, folder=True)
+    if out.exists() and any(out.iterdir()) and not folders.read_json(out / SETTINGS_FILE).get("prepared"):
+        raise NimbertError(f"{out} holds files that prepare did not save: choose another name")
+    loaded = load(
+        model.checkpoint.address if isinstance(model, Model) else model, threads=threads, device="cpu"
+    )
+    checkpoint, engine, task = loaded.checkpoint, loaded.runner.engine, loaded.runner.task(loaded.task)
+    if checkpoint.config.needs_torch:
+        raise NimbertError("prepare is for the models that the engine runs, so not for XLNet or ELMo")
+    settings = checkpoint.settings | {"prepared": True}
+    if engine.precision != "fp32":
+        settings["calibration"] = {"valid_for": engine.scope(task), **engine.calibration(task).to_json()}
+
+    with atomic.draft_folder(out) as draft:
+        _copy(loaded, draft)
+        write_settings(draft, settings)
+        # This process would not save the kernels that it has already compiled.
+        warming = subprocess.run(
+            [sys.executable, "-P", "-c", _WARM_UP, draft],
+            env=os.environ | {"NIMBERT_CACHE": str(draft / CACHE_FOLDER)},
+            capture_output=True,
+            text=True,
+        )
+        if warming.returncode:
+            raise NimbertError(
+                f"the copy of {checkpoint.name} does not run: {warming.stderr.strip().rpartition('\n')[2]}"
+            )
+        for path in (draft, *draft.rglob("*")):  # the container's user is another
+            path.chmod(0o755 if path.is_dir() else 0o644)
+        atomic.publish(draft, out)
+    log.info("Saved %s. Serve it with: NIMBERT_CACHE=%s nimbert serve %s", out, out / CACHE_FOLDER, out)
+    return out
+
+
+def _copy(model: Model, draft: Path) -> None:
+    """Only the files that loading reads, so not the report, which quotes dev texts."""
+    root = folders.locate(model.checkpoint.address)
+    encoder = folders.encoder_folder(root)
+    modules = [
+        root / str(module.get("path", "")) for module in folders.read_json(root / "modules.json", list)
+    ]
+    present = [path for folder in {root, *modules} for path in folder.glob("*") if path.is_file()]
+    if not all(folder.resolve().is_relative_to(root.resolve()) for folder in modules):
+        raise NimbertError(f"{model.checkpoint.name} has a module outside its folder")
+    pickled = folders.weight_files(encoder)[0].suffix == ".bin"
+    for name in folders.needed(path.relative_to(root).as_posix() for path in present):
+        if "pytorch_model" not in name:
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(root / name, draft / name)
+    if pickled:  # which only torch could read
+        safetensors.numpy.save_file(
+            model.checkpoint.files.tensors,
+            draft / encoder.relative_to(root) / folders.WEIGHTS[0],
+            {"format": "pt"},
+        )

@@ -1,0 +1,1 @@
+"""The back end that writes a model as an ONNX graph."""

@@ -1,0 +1,1 @@
+byId("explanation").append(...explanationCards(JSON.parse(byId("data").textContent)));

@@ -1,0 +1,1 @@
+"""The HTTP server: routes that parse, queue and answer."""

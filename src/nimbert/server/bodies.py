@@ -1,0 +1,28 @@
+"""What the bodies of requests are made of."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from nimbert.server.limits import MOST_CHARACTERS, MOST_INPUTS, Refusal
+
+String = Annotated[str, Field(max_length=MOST_CHARACTERS)]
+Pair = Annotated[list[String], Field(min_length=2, max_length=2)]
+type Several[Item] = Annotated[list[Item], Field(min_length=1, max_length=MOST_INPUTS)]
+Stop = Annotated[str, Field(max_length=100)]
+Stops = Stop | Annotated[list[Stop], Field(max_length=16)] | None
+
+
+class Body(BaseModel):
+    """An option that is not known is refused, not ignored."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+def listed[Item](given: str | list[Item]) -> list[Item | str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def check_dimensions(asked: int | None, width: int) -> None:
+    if asked not in (None, width):
+        raise Refusal(422, f"dimensions can only be {width}, the model's own")
