@@ -100,6 +100,7 @@ function choose() {
   byId("first-name").textContent = first;
   byId("second-name").textContent = second;
   byId("first").placeholder = HINTS[task] ?? "";
+  byId("second").rows = pairs ? 3 : 1;
   byId("second-field").hidden = pairs === false;
   byId("error").hidden = true;
   byId("result").replaceChildren();

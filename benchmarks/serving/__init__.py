@@ -1,0 +1,1 @@
+"""The server under load, and what else puts a model to work."""
