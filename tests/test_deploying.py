@@ -117,8 +117,9 @@ def test_a_model_that_writes_is_not_exported(twin, tmp_path):
 
 
 def test_a_bundle_starts_without_building_anything_and_is_right_on_another_cpu(judge, tmp_path):
+    (judge / "train.json").write_text("[]")
     bundle = nimbert.prepare(judge, tmp_path / "bundle").rename(tmp_path / "moved")
-    assert not (bundle / "report.html").exists()
+    assert {"report.html", "train.json"}.isdisjoint(path.name for path in bundle.iterdir())
     assert all(path.stat().st_mode & 0o004 for path in bundle.rglob("*"))
 
     def predicted(**settings):

@@ -3,13 +3,17 @@
 import asyncio
 import json
 import threading
+from dataclasses import replace
 
 import pytest
 
 import nimbert
-from nimbert.server import limits
+from nimbert.server import costs, limits
 from nimbert.server.app import build
 from nimbert.server.served import Served, own_task
+from nimbert.tasks.classify import Classify
+from nimbert.tasks.task import Detail
+from nimbert.tasks.zero_shot import zero_shot
 
 
 class Gate:
@@ -58,7 +62,7 @@ async def post(served, body, path="/embed", leaving=None):
         return unread.pop() if unread else {"type": "http.disconnect"}
 
     async def send(message):
-        sent.append(message)
+        sent.append(message | {"held": served.room.held})
 
     scope = {
         "type": "http",
@@ -160,3 +164,36 @@ def test_a_full_queue_says_when_to_come_back_and_still_takes_small_requests(serv
     starts = asyncio.run(scenario())
     assert [start["status"] for start in starts] == [200, 200, 429, 429]
     assert (b"retry-after", b"1") in starts[2]["headers"]
+
+
+def test_a_short_completion_overtakes_a_request_that_could_fill_the_batch(served):
+    async def scenario():
+        model = served.model("writer")
+        many = await served.searches(model, ["a"] * 96, {"min_new_tokens": 120, "max_new_tokens": 120}, None)
+        one = await served.searches(model, ["b"], {"max_new_tokens": 1}, None)
+        pieces = served.write(model, many, streamed=True)
+        await anext(pieces)
+        await served.written(model, one)
+        assert not all(search.result for search in many)
+        await pieces.aclose()
+
+    asyncio.run(scenario())
+
+
+def test_a_small_body_cannot_ask_for_a_huge_reply_or_hours_of_work(twin):
+    fill = nimbert.load(twin(head="MaskedLM")).runner.task()
+    with pytest.raises(limits.Refusal, match="too large for one reply"):
+        costs.result_bytes(fill, ["[MASK]" * 30_000], Detail(top_k=100))
+    asking = zero_shot(
+        Classify(("entailment", "no")), [f"{i:500}x" * 2 for i in range(99)], "{} " * 160, several=False
+    )
+    assert costs.tokens(replace(asking, template="{}"), ["a"]) > [99 * 100]
+    with pytest.raises(limits.Refusal, match="fewer labels"):
+        costs.tokens(asking, ["a"])
+
+
+def test_a_large_reply_is_held_against_the_limits_until_it_is_read(served):
+    sent = asyncio.run(post(served, {"inputs": ["a"] * 1000}))
+    assert len(sent) > 3
+    assert len(json.loads(b"".join(message["body"] for message in sent[1:]))) == 1000
+    assert all(message["held"] > 500_000 for message in sent[1:])

@@ -92,6 +92,7 @@ def test_openai_completions_whole_and_streamed(client, models):
         client.completions.create(model="writer", prompt="a", seed=seed).choices[0].text for seed in (1, 1, 2)
     ]
     assert drawn[0] == drawn[1] != drawn[2]
+    assert len({one.text for one in client.completions.create(model="writer", prompt=["a"] * 3).choices}) == 3
 
 
 def test_the_hubs_client_and_the_routes_of_tei(address, web, folders, models):
@@ -148,7 +149,7 @@ def test_the_hubs_client_and_the_routes_of_tei(address, web, folders, models):
             422,
             "item 1: this model takes pairs",
         ),
-        ("/v1/predict", {"model": "labels", "inputs": "a", "decoding": {}}, 422, "decoding is for"),
+        ("/v1/predict", {"model": "labels", "inputs": "a", "decoding": {}}, 422, "cannot take those options"),
         ("/v1/predict", {"model": "writer", "inputs": "a", "decoding": {"beams": 0}}, 422, "beams"),
         ("/v1/explain", {"model": "labels", "input": "a", "label": "other"}, 422, "label must be"),
         ("/embed", {"inputs": "a", "truncation_direction": "left"}, 422, "truncation_direction"),

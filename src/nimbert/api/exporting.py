@@ -29,7 +29,9 @@ def export(model: Name | Model, onnx: Name, *, task: str | None = None, overwrit
     """Write the model to the file `onnx`, in fp32, if ONNX Runtime gives the engine's results with it."""
     for module in ("onnx", "onnxruntime"):
         require(module, extra="onnx", purpose="exporting")
-    atomic.check_destination(path := Path(onnx).expanduser(), overwrite=overwrite)
+    if (path := Path(onnx).expanduser()).suffix.lower() != ".onnx":
+        raise NimbertError(f"{path}: the model is written to an .onnx file")
+    atomic.check_destination(path, overwrite=overwrite)
     if isinstance(model, Model):
         task, model = task or model.task, model.checkpoint.address
     exact = load(model, task=task, precision="fp32", device="cpu")

@@ -11,14 +11,25 @@ import safetensors.numpy
 
 from nimbert import atomic
 from nimbert.api.loading import Name, load
-from nimbert.checkpoints import folders
-from nimbert.checkpoints.checkpoint import SETTINGS_FILE
+from nimbert.checkpoints import folders, pieces
+from nimbert.checkpoints.checkpoint import GENERATION_FILE, SETTINGS_FILE
 from nimbert.checkpoints.writing import write_settings
 from nimbert.errors import NimbertError
 from nimbert.runtime.model import Model
 
 log = logging.getLogger("nimbert")
 CACHE_FOLDER = "cache"
+_COPIED = (
+    *(*folders.CONFIGS, GENERATION_FILE, *pieces.FILES, "LICENSE*", "NOTICE*"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *(
+        "vocab.txt",
+        "merges.txt",
+        "modules.json",
+        "sentence_bert_config.json",
+        "config_sentence_transformers.json",
+    ),
+)
 _WARM_UP = "import sys, nimbert; nimbert.load(sys.argv[1], device='cpu').warm_up()"
 
 
@@ -26,21 +37,23 @@ def prepare(model: Name | Model, out: Name, *, threads: int | None = None, overw
     """Save in `out` the model, its int8 calibration, and a cache of packed weights and compiled kernels."""
     out = Path(out).expanduser()
     atomic.check_destination(out, overwrite=overwrite, folder=True)
-    if out.exists() and any(out.iterdir()) and not folders.read_json(out / SETTINGS_FILE).get("prepared"):
-        raise NimbertError(f"{out} holds files that prepare did not save: choose another name")
+    own = folders.read_json(out / SETTINGS_FILE).get("prepared", ())
+    if foreign := sorted({path.name for path in out.glob("*")}.difference(own)):
+        raise NimbertError(f"{out} holds {foreign[0]}, which prepare did not save: choose another name")
     loaded = load(
         model.checkpoint.address if isinstance(model, Model) else model, threads=threads, device="cpu"
     )
     checkpoint, engine, task = loaded.checkpoint, loaded.runner.engine, loaded.runner.task(loaded.task)
     if checkpoint.config.needs_torch:
         raise NimbertError("prepare is for the models that the engine runs, so not for XLNet or ELMo")
-    settings = checkpoint.settings | {"prepared": True}
+    settings = dict(checkpoint.settings)
     if engine.precision != "fp32":
         settings["calibration"] = {"valid_for": engine.scope(task), **engine.calibration(task).to_json()}
 
     with atomic.draft_folder(out) as draft:
         _copy(loaded, draft)
-        write_settings(draft, settings)
+        names = {path.name for path in draft.iterdir()} | {SETTINGS_FILE, CACHE_FOLDER}
+        write_settings(draft, settings | {"prepared": sorted(names)})
         # This process would not save the kernels that it has already compiled.
         warming = subprocess.run(
             [sys.executable, "-P", "-c", _WARM_UP, draft],
@@ -60,7 +73,7 @@ def prepare(model: Name | Model, out: Name, *, threads: int | None = None, overw
 
 
 def _copy(model: Model, draft: Path) -> None:
-    """Only the files that loading reads, so not the report, which quotes dev texts."""
+    """Only the licence and the files that loading reads, so not the report, which quotes dev texts."""
     root = folders.locate(model.checkpoint.address)
     encoder = folders.encoder_folder(root)
     modules = [
@@ -70,10 +83,11 @@ def _copy(model: Model, draft: Path) -> None:
     if not all(folder.resolve().is_relative_to(root.resolve()) for folder in modules):
         raise NimbertError(f"{model.checkpoint.name} has a module outside its folder")
     pickled = folders.weight_files(encoder)[0].suffix == ".bin"
-    for name in folders.needed(path.relative_to(root).as_posix() for path in present):
-        if "pytorch_model" not in name:
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(root / name, draft / name)
+    weights = [] if pickled else [*folders.weight_files(encoder), encoder / folders.WEIGHTS[1]]
+    for path in present:
+        if path in weights or any(map(path.match, _COPIED)):
+            (copy := draft / path.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
     if pickled:  # which only torch could read
         safetensors.numpy.save_file(
             model.checkpoint.files.tensors,

@@ -41,7 +41,7 @@ def locate(model: str) -> Path:
     # Another library may have cached only what it needs, without the files that set the pooling.
     with suppress(CachedRepoTreeNotFoundError):
         if folder and all(
-            (folder / file).exists() for file in needed(f.path for f in get_cached_repo_tree(model))
+            (folder / file).exists() for file in _needed(f.path for f in get_cached_repo_tree(model))
         ):
             return folder
     return _download(model, folder)
@@ -93,7 +93,7 @@ def weight_files(folder: Path) -> list[Path]:
     ]
 
 
-def needed(files: Iterable[str]) -> list[str]:
+def _needed(files: Iterable[str]) -> list[str]:
     """Of a hub model's files: the settings, the tokenizer, and the weights in one format."""
     names = {file: Path(file).name for file in files if not file.startswith(_OTHER_FORMATS)}
     safe = any(name in WEIGHTS[:2] for name in names.values())
@@ -112,7 +112,7 @@ def _download(model: str, cached: Path | None) -> Path:
     from huggingface_hub.errors import HfHubHTTPError
 
     try:
-        files = needed(list_repo_files(model))
+        files = _needed(list_repo_files(model))
         log.info("Fetching %s", model)
         return Path(snapshot_download(model, allow_patterns=files))
     except Exception as error:  # the hub's client has no common base for network errors

@@ -29,7 +29,7 @@ def build(served: Served, api_key: str | None, *, local_only: bool) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, problem: HTTPException) -> Response:
-        return replies.error(request.scope["path"], problem.status_code, problem.detail)
+        return replies.error(request.scope["path"], problem.status_code, problem.detail, problem.headers)
 
     app.add_middleware(Guard, served.room, served.metrics, api_key, local_only)
     return app
@@ -41,11 +41,5 @@ def _describe(errors: Any) -> str:
     if error["type"] == "json_invalid":
         return "the body is not JSON"
     name, *inner = error["loc"][1:] or ["the body"]
-    place = f"{name}"[:100] + "".join(
-        f"[{part}]" if isinstance(part, int) else f".{part[:100]}"
-        for part in inner
-        if isinstance(part, int) or (error["type"] in ("extra_forbidden", "missing") and part is inner[-1])
-    )
-    return (
-        f"{place}: {'this option is not supported' if error['type'] == 'extra_forbidden' else error['msg']}"
-    )
+    place = f"{name}" + "".join(f"[{part}]" for part in inner if isinstance(part, int))
+    return f"{place}: {error['msg']}" + (f": {inner[-1]}" if inner and error["type"] == "missing" else "")

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nimbert.runtime.runner import Runner
+from nimbert.server import costs
 from nimbert.server.metrics import Metrics
 from nimbert.tasks.task import Detail, Task
 from nimbert.text.batch import bounds_of
 from nimbert.text.tokenizer import Text
 from nimbert.text.windows import Long
 
-_BYTES_A_TOKEN, _MARKS = 4, 2
+_LANE_LIMITS = (1, 16)  # for a request's longest text, in batches
 
 
 class Work(NamedTuple):
@@ -37,8 +38,8 @@ class Done:
 
 
 class _Job:
-    def __init__(self, work: Work, texts: Sequence[Text], costs: Sequence[int]) -> None:
-        self.work, self.texts, self.bounds, self.done = work, texts, bounds_of(costs).tolist(), Done()
+    def __init__(self, work: Work, texts: Sequence[Text], counts: Sequence[int]) -> None:
+        self.work, self.texts, self.bounds, self.done = work, texts, bounds_of(counts).tolist(), Done()
         self.future: asyncio.Future[Done] = asyncio.get_running_loop().create_future()
         self.problem: Exception | None = None
 
@@ -56,12 +57,12 @@ class _Job:
 class Batcher:
     """It never waits to fill a batch: what arrives while one runs goes into the next.
 
-    A text that is larger than a batch runs on a thread of its own, so that it holds up no short one.
+    A text cannot be interrupted, so long ones, and very long ones, have threads of their own.
     """
 
     def __init__(self, budget: int, metrics: Metrics) -> None:
         self.budget, self._metrics = budget, metrics
-        self._arrivals = SimpleQueue[_Job](), SimpleQueue[_Job]()
+        self._arrivals = [SimpleQueue[_Job]() for _ in range(len(_LANE_LIMITS) + 1)]
         for arrivals in self._arrivals:
             threading.Thread(target=self._serve, args=[arrivals], name="nimbert", daemon=True).start()
 
@@ -69,9 +70,9 @@ class Batcher:
         """If the caller is cancelled, the texts that have not started never do."""
         if not texts:
             return Done()
-        each = work.task.inputs_per_text
-        costs = [each * (len("".join(text).encode()) // _BYTES_A_TOKEN + _MARKS) for text in texts]
-        self._arrivals[max(costs) > self.budget].put(job := _Job(work, texts, costs))
+        counts = costs.tokens(work.task, texts)
+        lane = bisect_left(_LANE_LIMITS, max(counts) / self.budget)
+        self._arrivals[lane].put(job := _Job(work, texts, counts))
         return await job.future
 
     def _serve(self, arrivals: SimpleQueue[_Job]) -> None:

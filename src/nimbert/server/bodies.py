@@ -1,8 +1,8 @@
 """What the bodies of requests are made of."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from nimbert.server.limits import MOST_CHARACTERS, MOST_INPUTS, Refusal
 
@@ -17,6 +17,15 @@ class Body(BaseModel):
     """An option that is not known is refused, not ignored."""
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown(cls, given: Any) -> Any:
+        """At the first, since a complaint about each could take a hundred times the body's memory."""
+        for name in given if isinstance(given, dict) else ():
+            if name not in cls.model_fields:
+                raise Refusal(422, f"{name[:100]}: this option is not supported")
+        return given
 
 
 def listed[Item](given: str | list[Item]) -> list[Item | str]:

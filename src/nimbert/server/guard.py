@@ -7,6 +7,7 @@ import secrets
 import time
 import traceback
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 from starlette.datastructures import Headers
@@ -19,7 +20,7 @@ from nimbert.server.metrics import Metrics
 
 log = logging.getLogger("nimbert")
 _OPEN = ("/", "/health")  # to GET without a key
-_BODY_SECONDS = 60
+_BODY_SECONDS, _PART_BYTES = 60, 256 << 10
 _WATCH_AFTER_SECONDS = 0.05  # most requests are over by then, and watching would only slow them
 _CLIENT_LEFT = 499
 
@@ -62,8 +63,18 @@ class Guard:
         self._check(Headers(scope=scope), posted=posted, keyed=posted or scope["path"] not in _OPEN)
         with ExitStack() as held:
             held.enter_context(self._room.taken(0, requests=posted))
-            if (body := await self._read(receive, held)) is not None:
-                await self._until_it_leaves(scope, body, receive, send)
+            if (body := await self._read(receive, held) if posted else b"") is not None:
+                await self._until_it_leaves(scope, body, receive, partial(self._send_in_parts, send))
+
+    async def _send_in_parts(self, send: Send, message: Message) -> None:
+        """So that a reply stays within the limits until its client has read it."""
+        body = message.get("body", b"")
+        with self._room.taken(len(body), whole=0):
+            async with asyncio.timeout(_BODY_SECONDS):
+                last = (len(body) - 1) // _PART_BYTES * _PART_BYTES
+                for start in range(0, last, _PART_BYTES):
+                    await send({**message, "body": body[start : start + _PART_BYTES], "more_body": True})
+                await send({**message, "body": body[last:]} if last > 0 else message)
 
     def _check(self, headers: Headers, *, posted: bool, keyed: bool) -> None:
         host = headers.get("host", "localhost")
@@ -104,7 +115,8 @@ class Guard:
 
         async def watch() -> None:
             await asyncio.sleep(_WATCH_AFTER_SECONDS)
-            await receive()  # all that can still come is the end of the connection
+            while (await receive())["type"] != "http.disconnect":
+                pass
             patience.reschedule(0)
 
         with suppress(TimeoutError):

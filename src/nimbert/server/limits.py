@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 MOST_BODY_BYTES, MOST_INPUTS, MOST_CHARACTERS = 8 << 20, 2048, 200_000
 MOST_REQUESTS, MOST_HELD_BYTES = 1024, 128 << 20
-BYTES_A_RESULT = 4096  # a generous guess
+MOST_TOKENS = 400_000  # for one input, with all its labels
 _ALWAYS_ROOM = 16 << 10  # so that large requests cannot shut small ones out
 
 
@@ -22,9 +22,9 @@ class Room:
         self.requests = self.held = 0
 
     @contextmanager
-    def taken(self, size: int, requests: int = 0, whole: int = 0) -> Iterator[None]:
-        """`whole` is the size of all that this is a part of."""
-        too_large = max(size, whole) > _ALWAYS_ROOM and self.held + size > MOST_HELD_BYTES
+    def taken(self, size: int, requests: int = 0, whole: int | None = None) -> Iterator[None]:
+        """`whole` is the size to judge it by, if that is not its own."""
+        too_large = (size if whole is None else whole) > _ALWAYS_ROOM and self.held + size > MOST_HELD_BYTES
         if too_large or self.requests + requests > MOST_REQUESTS:
             raise Refusal(429, "the queue is full: try again shortly")
         self.requests, self.held = self.requests + requests, self.held + size

@@ -81,7 +81,7 @@ class CompletionRequest(_Request):
             top_k=0,
             top_p=1 if self.top_p is None else self.top_p,
             stop=self.stop,
-            seed=secrets.randbits(63) if self.seed is None else self.seed % 2**64,
+            seed=(self.seed or 0) % 2**64,
         )
 
 
@@ -108,7 +108,11 @@ def routes(served: Served) -> APIRouter:
     @router.post(_COMPLETIONS)
     async def completions(body: CompletionRequest) -> Response:
         model = served.model(body.model, writes, "write")
-        searches = await served.searches(model, listed(body.prompt), body.decoding(), None)
+        if body.stream_options and not body.stream:
+            raise Refusal(422, "stream_options needs stream")
+        searches = await served.searches(
+            model, listed(body.prompt), body.decoding(), None, reseed=body.seed is None
+        )
         head = {
             "id": f"cmpl-{secrets.token_hex(12)}",
             "object": "text_completion",

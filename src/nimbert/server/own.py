@@ -9,13 +9,13 @@ from pydantic import BaseModel, Field
 from nimbert import pages
 from nimbert.api.explaining import as_json
 from nimbert.api.tables import plain
-from nimbert.errors import NimbertError
 from nimbert.generation.settings import Decoding
 from nimbert.generation.text import Finish
 from nimbert.runtime.explaining import Occlusion, Word
-from nimbert.server.bodies import Body, Pair, Several, Stops, String, listed
+from nimbert.runtime.model import Model
+from nimbert.server.bodies import Body, Pair, Several, Stops, String
 from nimbert.server.replies import reply
-from nimbert.server.served import Served, name_of, own_task
+from nimbert.server.served import Served, name_of, own_task, writes
 from nimbert.tasks.answer import Answer
 from nimbert.tasks.classify import Label
 from nimbert.tasks.correct import Correction
@@ -23,6 +23,7 @@ from nimbert.tasks.fill import Filled
 from nimbert.tasks.multilabel import Labels
 from nimbert.tasks.regress import Value
 from nimbert.tasks.tag import Entities
+from nimbert.tasks.zero_shot import infers
 from nimbert.text.tokenizer import Text
 from nimbert.text.windows import Long
 
@@ -54,13 +55,16 @@ class Choosing(Body):
 
 class PredictRequest(Body):
     model: str | None = None
-    inputs: String | Several[String | Pair | Question]
+    inputs: String | Question | Several[String | Pair | Question]
     labels: Annotated[list[_Short], Field(max_length=100)] | None = None
     template: _Short | None = None
     all_scores: bool = False
     top_k: int | None = None
     long: Long | None = None
     decoding: Choosing | None = None
+
+    def suits(self, model: Model) -> bool:
+        return (self.labels is None or infers(own_task(model))) and (self.decoding is None or writes(model))
 
 
 class Vector(BaseModel):
@@ -109,7 +113,8 @@ def routes(served: Served) -> APIRouter:
     @router.post("/v1/predict", response_model=PredictResponse)
     async def predict(body: PredictRequest) -> Response:
         """A result for each input, with the fields of the model's task."""
-        model, texts = served.model(body.model), list(map(_text, listed(body.inputs)))
+        model = served.model(body.model, body.suits, "take those options")
+        texts = list(map(_text, body.inputs if isinstance(body.inputs, list) else [body.inputs]))
         task = model.runner.task(model.task if body.labels is None else None, body.labels, body.template)
         detail = model.runner.detail(task, body.all_scores, body.top_k)
         if detail.decoding is not None:
@@ -117,8 +122,6 @@ def routes(served: Served) -> APIRouter:
             results: list[Any] = await served.written(
                 model, await served.searches(model, texts, decoding, body.long)
             )
-        elif body.decoding:
-            raise NimbertError(f"decoding is for a model that writes, and the task is {task.name}")
         else:
             results = (await served.run(model, task, texts, detail, body.long)).results
         rows = [

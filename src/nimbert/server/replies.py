@@ -26,5 +26,5 @@ def error_body(path: str, status: int, message: str) -> dict[str, object]:
     return {"error": {"message": message, "type": kind, "param": None, "code": None}}
 
 
-def error(path: str, status: int, message: str) -> Response:
-    return reply(error_body(path, status, message), status, _HEADERS.get(status))
+def error(path: str, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    return reply(error_body(path, status, message), status, headers or _HEADERS.get(status))

@@ -14,6 +14,8 @@ from nimbert.generation.search import Search
 from nimbert.generation.text import Generated
 from nimbert.server.metrics import Metrics
 
+_ROWS_FOR_ANYONE = 2 * loop.MOST_ROWS // 3  # the rest are kept for requests' first texts
+
 
 class Piece(NamedTuple):
     prompt: int  # which of the request's
@@ -100,11 +102,20 @@ class Scribe:
     def _admit(self, waiting: deque[Search]) -> None:
         while not self._arrivals.empty():
             self._jobs.append(self._arrivals.get())
-        rows = sum(search.settings.beams for search in self._texts)
-        while self._jobs and rows < loop.MOST_ROWS:
-            if not (job := self._jobs.popleft()).left and job.unstarted:
-                prompt, search = job.unstarted.popleft()
-                self._texts[search] = _Text(job, prompt)
-                waiting.appendleft(search)
-                self._jobs.append(job)
-                rows += search.settings.beams
+        rows, writing = (
+            sum(one.settings.beams for one in self._texts),
+            {one.job for one in self._texts.values()},
+        )
+        passed = 0
+        while passed < len(self._jobs) and rows < loop.MOST_ROWS:
+            if (job := self._jobs.popleft()).left or not job.unstarted:
+                continue
+            self._jobs.append(job)
+            if job in writing and rows >= _ROWS_FOR_ANYONE:
+                passed += 1
+                continue
+            prompt, search = job.unstarted.popleft()
+            self._texts[search] = _Text(job, prompt)
+            waiting.appendleft(search)
+            writing.add(job)
+            rows += search.settings.beams

@@ -1,6 +1,7 @@
 """The models that a server holds, and the calls that its routes make on them."""
 
 import asyncio
+import secrets
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from functools import partial
@@ -13,7 +14,8 @@ from nimbert.generation.text import Generated
 from nimbert.runtime.inputs import slabs
 from nimbert.runtime.model import Model
 from nimbert.server.batcher import Batcher, Done, Work
-from nimbert.server.limits import BYTES_A_RESULT, Refusal, Room
+from nimbert.server.costs import BYTES_A_RESULT, result_bytes
+from nimbert.server.limits import Refusal, Room
 from nimbert.server.metrics import Metrics
 from nimbert.server.scribe import Piece, Scribe
 from nimbert.tasks.embed import Embed
@@ -72,15 +74,34 @@ class Served:
     ) -> Done:
         for _ in slabs(texts, pairs=model.runner.takes_pairs(task), problem=task.problem):
             pass  # here a refusal names the text's place in its own request
-        with self.room.taken(BYTES_A_RESULT * len(texts)):
+        with self.room.taken(result_bytes(task, texts, detail or Detail())):
             return await self.batcher.run(Work(model.runner, task, detail, long), texts)
 
     async def searches(
-        self, model: Model, prompts: Sequence[Text], decoding: Decoding, long: Long | None
+        self,
+        model: Model,
+        prompts: Sequence[Text],
+        decoding: Decoding,
+        long: Long | None,
+        *,
+        reseed: bool = False,
     ) -> list[Search]:
-        writer = model.runner.writer(decoding, long)
+        """A few at a time, so that other requests get their turn. With `reseed`, equal prompts draw apart."""
+        found: list[Search] = []
+
+        def add(part: list[Text]) -> None:
+            for prompt in part:
+                writer = model.runner.writer(
+                    decoding | {"seed": secrets.randbits(63)} if reseed else decoding, long
+                )
+                if problem := writer.problem(prompt):
+                    raise NimbertError(f"item {len(found)}: {problem.partition(', or pass')[0]}")
+                found.extend(writer.searches([prompt]))
+
         with self.room.taken(BYTES_A_RESULT * len(prompts)):
-            return await asyncio.to_thread(list, writer.searches(prompts))
+            for part in slabs(prompts, pairs=False, threads=1 / 8):
+                await asyncio.to_thread(add, part)
+        return found
 
     async def write(
         self, model: Model, searches: Sequence[Search], *, streamed: bool

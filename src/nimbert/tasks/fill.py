@@ -21,7 +21,7 @@ from nimbert.text.batch import READ, Encoded
 from nimbert.text.reading import Reading
 from nimbert.text.tokenizer import Text
 
-MOST_CANDIDATES = 100
+USUAL_CANDIDATES, MOST_CANDIDATES = 5, 100
 _MASKS = ("[MASK]", "<mask>")
 ANY_MASK = re.compile("|".join(map(re.escape, _MASKS)))
 
@@ -93,7 +93,7 @@ class Fill(Task):
     def decode(self, outputs: Outputs, detail: Detail) -> list[Filled]:
         masks = [
             [Candidate(self._spelt(int(token)), score) for token, score in zip(*row, strict=True)]
-            for row in outputs.values[:, :, : detail.top_k or 5].tolist()
+            for row in outputs.values[:, :, : detail.top_k or USUAL_CANDIDATES].tolist()
         ]
         return [Filled(masks[first:last]) for first, last in pairwise(outputs.encoded.read_bounds.tolist())]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, TypeGuard
 
 from nimbert.backends.ops import Floats
 from nimbert.errors import NimbertError
@@ -19,7 +19,7 @@ MOST_LABELS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Asking(Pooled):
+class Asking(Pooled):
     pairs: ClassVar[bool] = False
     inference: Classify
     template: str
@@ -32,8 +32,12 @@ class _Asking(Pooled):
     def inputs_per_text(self) -> int:
         return len(self.labels)
 
+    @property
+    def claims(self) -> list[str]:
+        return [self.template.replace("{}", label) for label in self.labels]
+
     def encode(self, reading: Reading, texts: Sequence[Text]) -> Encoded:
-        claims = [self.template.replace("{}", label) for label in self.labels]
+        claims = self.claims
         encoded = reading.encode([(str(text), claim) for text in texts for claim in claims])
         return replace(encoded, long=-(-encoded.long // len(claims)))
 
@@ -42,14 +46,14 @@ class _Asking(Pooled):
 
 
 @dataclass(frozen=True)
-class OneOf(_Asking, Classify):
+class OneOf(Asking, Classify):
     def decode(self, outputs: Outputs, detail: Detail) -> list[Label]:
         entailed = self._logits(outputs, _verdicts(self.inference, "entail")[0])
         return super().decode(replace(outputs, values=entailed), detail)
 
 
 @dataclass(frozen=True)
-class AnyOf(_Asking, Multilabel):
+class AnyOf(Asking, Multilabel):
     def decode(self, outputs: Outputs, detail: Detail) -> list[Labels]:
         yes = _verdicts(self.inference, "entail")[0]
         no = next(iter(_verdicts(self.inference, "contradict")), -1 if yes == 0 else 0)
@@ -58,8 +62,12 @@ class AnyOf(_Asking, Multilabel):
         )
 
 
+def infers(task: Task | None) -> TypeGuard[Classify]:
+    return isinstance(task, Classify) and bool(_verdicts(task, "entail"))
+
+
 def zero_shot(inference: Task | None, labels: Sequence[str], template: str | None, *, several: bool) -> Task:
-    if not isinstance(inference, Classify) or not _verdicts(inference, "entail"):
+    if not infers(inference):
         raise NimbertError(
             "new labels need an inference model, which has the label 'entailment', "
             "such as cross-encoder/nli-MiniLM2-L6-H768"
