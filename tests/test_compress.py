@@ -24,6 +24,7 @@ def speed_by_size(monkeypatch):
     """Tiny models spend their time in Python, so the clock cannot rank them."""
     monkeypatch.setattr(school, "least_seconds", lambda _, __, *models: [m.info().parameters for m in models])
     monkeypatch.setattr(syllabus, "_seconds_a_byte", lambda *_: 1.0)
+    monkeypatch.setattr(syllabus, "_POOL_SHARE", 1)
 
 
 @pytest.fixture(scope="module")
@@ -155,9 +156,9 @@ def test_the_teacher_is_never_overwritten(teacher):
         ("multilabel", None, "macro_f1", 0.9),
         ("regress", None, "pearson", 0.9),
         ("tag", None, "f1", 0.9),
-        ("tag", "xlm-roberta", "f1", 0.9),
+        pytest.param("tag", "xlm-roberta", "f1", 0.9, marks=pytest.mark.slow),
         ("answer", None, "f1", 0.9),
-        ("answer", "xlm-roberta", "f1", 0.9),
+        pytest.param("answer", "xlm-roberta", "f1", 0.9, marks=pytest.mark.slow),
         ("embed", None, "mrr", 0.8),
     ],
 )
@@ -187,7 +188,9 @@ def test_a_masked_language_model_loses_layers(base, tmp_path, one_rung):
     assert best.score == pytest.approx(out.logits[0, 2].softmax(0).max().item(), abs=1e-4)
 
 
-@pytest.mark.parametrize(("family", "layers"), [("gpt2", 1), ("t5", 3), ("bart", 3)])
+@pytest.mark.parametrize(
+    ("family", "layers"), [("gpt2", 1), pytest.param("t5", 3, marks=pytest.mark.slow), ("bart", 3)]
+)
 def test_a_model_that_writes_loses_layers(twin, tmp_path, one_rung, family, layers):
     rows = (
         phrases(220) if family == "gpt2" else [{"source": text, "target": text[:9]} for text in phrases(220)]

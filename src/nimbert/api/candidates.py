@@ -53,10 +53,11 @@ class Candidates:
         )
 
     def why_none(self, *, timed_out: bool) -> str:
-        advice = ["a larger --max-drop", "more --minutes" if timed_out else "--unlabelled texts"]
+        advice = ["more --minutes" if timed_out else "--unlabelled texts"]
         if any(one.speed > 1 and one.drop <= self.max_drop for one in self.students):
-            advice.insert(0, "a larger --dev, since these rows are too few to be sure")
-        return f"no faster student was shown to drop at most {self.max_drop:g}: try {', or '.join(advice)}"
+            advice.append("a larger --dev, since these rows are too few to be sure")
+        problem = f"no faster student was shown to drop at most {self.max_drop:g}"
+        return f"{problem}: try a larger --max-drop, or --restart with {' or '.join(advice)}"
 
     def plot(self) -> str:
         """An SVG image, with speed on a scale of doublings."""

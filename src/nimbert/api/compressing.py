@@ -73,8 +73,8 @@ def compress(
     )
     if job.launch.processes > 1:
         raise NimbertError("compress runs in one process, so start it without torchrun")
-    name = model.checkpoint.address if isinstance(model, Model) else model
-    teacher = load(name, threads=job.threads, device="cpu")
+    name, kind = (model.checkpoint.address, model.task) if isinstance(model, Model) else (model, None)
+    teacher = load(name, task=kind, threads=job.threads, device="cpu")
     if Path(teacher.checkpoint.address) == job.folder.resolve():
         raise NimbertError(f"{out} is the model to compress: choose another --out")
     task, asked = _task(teacher), asked_columns(text, pair, label)
@@ -93,7 +93,7 @@ def compress(
 
     starts = ladders(teacher.checkpoint, data, student, seed)
     contents = data.digests | {"the model": digest_of(teacher.checkpoint), "the unlabelled data": digest(raw)}
-    run = job.run(Hardware(job.device, "fp32", job.threads), contents, {"seed": seed})
+    run = job.run(Hardware(job.device, "fp32", job.threads), contents, {"seed": seed, "minutes": minutes})
     with run.held(restart=restart) as resumed:
         school = School(teacher, task, data, job, run, precision, seed)
         school.open(raw, minutes, resumed=resumed is not None)
@@ -130,6 +130,8 @@ def _save_fastest(school: School, max_drop: float, draft: Path) -> None:
         raise NimbertError(
             f"{candidates.why_none(timed_out=school.timed_out)}. Nothing was saved; {school.run.kept}"
         )
+    if school.timed_out:
+        log.info("The time ran out, so more --minutes may find a faster student")
     shutil.copytree(school.folder_of(best), draft, dirs_exist_ok=True)
     (draft / PLOT_FILE).write_text(candidates.plot(), encoding="utf-8")
     write_settings(draft, read_json(draft / SETTINGS_FILE) | {"compression": asdict(candidates)})

@@ -1,6 +1,7 @@
 """For `compress`: the rows to teach with, and those that neither teacher nor student trains on."""
 
 import logging
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from nimbert.api.columns import read_for
@@ -11,12 +12,13 @@ from nimbert.data.table import counted
 from nimbert.errors import NimbertError
 from nimbert.runtime.model import Model
 from nimbert.tasks.cloze import Cloze
+from nimbert.tasks.embed import Embed
 from nimbert.tasks.regress import Regress
 from nimbert.tasks.task import Rows, Trainable
 from nimbert.tasks.write import Continue
 
 log = logging.getLogger("nimbert")
-_FEWEST_DEV_ROWS = 20
+_FEWEST_DEV_ROWS, _FEWEST_DEV_GROUPS = 20, 5
 
 
 def read_for_teacher(
@@ -33,11 +35,20 @@ def read_for_teacher(
     else:
         other = read_for(teacher, reader, dev, Columns(), None, labelled=True, remembered=table.columns)
         ours, names = examples, (table.name, other.name)
-        checks = _apart(annotated(other)[1], examples, other.name, "the training data")
+        checks = _apart(
+            annotated(other)[1], examples, other.name, "the training data", lambda one: [fingerprint(one)]
+        )
+    if column := teacher.checkpoint.settings.get("columns", {}).get("group"):
+        checks = [one._replace(group=str(one.cells.get(column) or "").strip() or None) for one in checks]
     if len(checks) < _FEWEST_DEV_ROWS:
         raise NimbertError(
             f"{counted(len(checks), 'dev row')} cannot show what a student loses: "
             f"give --dev a file of at least {_FEWEST_DEV_ROWS}, and better a thousand"
+        )
+    if (groups := len(set(ties_of(task, checks)))) < _FEWEST_DEV_GROUPS:
+        raise NimbertError(
+            f"the dev rows fall into only {counted(groups, 'group')}, such as contexts, and cannot show what "
+            f"a student loses: give --dev a file of at least {_FEWEST_DEV_GROUPS}"
         )
     task.truths(checks, names[1])
     digests = {"the training data": digest(ours), "the dev data": digest(checks)}
@@ -57,7 +68,18 @@ def read_unlabelled(teacher: Model, own: Trainable, source: Source, data: Labell
         remembered=replace(data.columns, label=None),
     )
     rows = [example._replace(cells={}) for example in table if example.text.strip()]
-    return _apart(rows, data.dev, table.name, "the dev data")
+
+    def marks(example: Example) -> list[object]:
+        """An embedder reads a pair's texts apart."""
+        sides = list(filter(None, fingerprint(example)))
+        return [*sides] if isinstance(own, Embed) else [tuple(sides), *filter(None, [own.group(example)])]
+
+    return _apart(rows, data.dev, table.name, "the dev data", marks)
+
+
+def ties_of(task: Trainable, rows: Sequence[Example]) -> list[object]:
+    """Equal for rows that are not independent."""
+    return [one.group or task.group(one) or place for place, one in enumerate(rows)]
 
 
 def _reader(task: Trainable) -> Trainable:
@@ -87,9 +109,15 @@ def _held_out(teacher: Model, task: Trainable, examples: list[Example], name: st
     return ours, checks
 
 
-def _apart(examples: list[Example], others: list[Example], name: str, where: str) -> list[Example]:
-    seen = set(map(fingerprint, others))
-    kept = [example for example in examples if fingerprint(example) not in seen]
+def _apart(
+    examples: list[Example],
+    others: list[Example],
+    name: str,
+    where: str,
+    marks: Callable[[Example], list[object]],
+) -> list[Example]:
+    seen = {mark for example in others for mark in marks(example)}
+    kept = [example for example in examples if seen.isdisjoint(marks(example))]
     if shared := len(examples) - len(kept):
         log.info("%s: leaving out %s also in %s", name, counted(shared, "row"), where)
     return kept

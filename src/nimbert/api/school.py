@@ -3,7 +3,7 @@
 import logging
 import shutil
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import xxhash
 
 from nimbert import atomic, messages
 from nimbert.api import saving
+from nimbert.api.held_out import ties_of
 from nimbert.api.judging import Answers
 from nimbert.api.labelled import Labelled
 from nimbert.api.loading import load
@@ -21,7 +22,7 @@ from nimbert.checkpoints.folders import read_json, write_json
 from nimbert.compression import pool
 from nimbert.compression.cuts import Shape, cut
 from nimbert.compression.distil import Distilling, plan_distilling
-from nimbert.compression.trials import Trial, least_seconds, main_score, paired_drop
+from nimbert.compression.trials import Trial, cross_fitted, least_seconds, main_score, paired_drop
 from nimbert.data import Example
 from nimbert.generation.settings import Decoding
 from nimbert.runtime.calibration import Precision
@@ -60,7 +61,7 @@ class School:
         precision: Precision,
         seed: int,
     ) -> None:
-        self.data, self.run, self.timed_out = data, run, False
+        self.data, self.run = data, run
         self._teacher, self._task, self._job, self._precision, self._seed = (
             teacher,
             task,
@@ -89,6 +90,10 @@ class School:
         self.metric, score = main_score(self._task, self._expected.truths, self._expected.results)
         self.reference = _trial(self._teacher, "the teacher", 1.0, score, 0.0, 0.0)
 
+    @property
+    def timed_out(self) -> bool:
+        return bool(self._ledger["seconds"] > (1 - _LEAST_TIME_LEFT) * self._seconds)
+
     def folder_of(self, trial: Trial) -> Path:
         return self.run.corpus / next(name for name, one in self.trials.items() if one is trial)
 
@@ -96,10 +101,9 @@ class School:
         origin = self.folder_of(parent).name if isinstance(parent, Trial) else digest_of(parent)
         name = f"student-{xxhash.xxh3_64_hexdigest(repr((origin, *shape)).encode())}"
         if name not in self._ledger["trials"]:
-            left = self._seconds - self._ledger["seconds"]
-            if self.trials and left < _LEAST_TIME_LEFT * self._seconds:
-                self.timed_out = True
+            if self.trials and self.timed_out:
                 return None
+            left = self._seconds - self._ledger["seconds"]
             self._enrol(self.run.corpus / name, parent, shape, max(left, _LEAST_TIME_LEFT * self._seconds))
         self.trials[name] = Trial(**self._ledger["trials"][name])
         return self.trials[name]
@@ -181,8 +185,7 @@ class School:
 
     def _judge(self, student: Model, title: str) -> Trial:
         dev, task, expected = self.data.dev, self._task, self._expected
-        results = self._answers(student).results
-        ties = [task.group(one) or one.group or place for place, one in enumerate(dev)]
+        results, ties = self._answers(student, fitted_on_dev=True).results, ties_of(task, dev)
         drop, margin = paired_drop(task, expected.truths, expected.results, results, ties)
         texts = pool.within((one.input for one in pool.shuffled(dev, 0)), SAMPLE_SIZE)
         with messages.silenced(True):
@@ -195,11 +198,16 @@ class School:
 
     @cached_property
     def _expected(self) -> Answers:
-        return self._answers(self._teacher)
+        its_own = bool(self.data.split_of) and "training" in self._teacher.checkpoint.settings
+        return self._answers(self._teacher, fitted_on_dev=its_own)
 
-    def _answers(self, model: Model) -> Answers:
+    def _answers(self, model: Model, *, fitted_on_dev: bool) -> Answers:
         task = own if isinstance(own := model.runner.task(), Trainable) else self._task
-        return Answers.of(model, task, self.data.dev, self.data.names[1], decoding=Decoding())
+        answers = Answers.of(model, task, self.data.dev, self.data.names[1], decoding=Decoding())
+        if not (fitted_on_dev and isinstance(task, Multilabel | Extract)):
+            return answers
+        texts, ties = [one.input for one in self.data.dev], ties_of(task, self.data.dev)
+        return replace(answers, results=cross_fitted(model, task, texts, answers.truths, ties))
 
 
 def _trial(model: Model, title: str, speed: float, score: float, drop: float, margin: float) -> Trial:

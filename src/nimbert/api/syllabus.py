@@ -52,12 +52,14 @@ class Syllabus:
         own, config = list(map(task.lesson, data.train)), teacher.checkpoint.config
         usual = plan(Choices(), config, rows=len(own), classes=len(task.classes), task=task.name).epochs
         tuning = pool.size(own) * max(usual, teacher.checkpoint.settings.get("training", {}).get("epochs", 0))
+        inputs = [example.input for example in data.train + raw]
+        tuning = min(max(tuning, pool.size(inputs) // _POOL_SHARE), _LARGEST_POOL // _POOL_SHARE)
         seconds = (
             _SEARCH_SHARE * _TRAINING_COST * tuning * _seconds_a_byte(teacher, task, data) + _OVERHEAD_SECONDS
         )
-        wanted = _POOL_SHARE * tuning * (60 * minutes / seconds if minutes else 1)
-        inputs = [example.input for example in data.train + raw]
-        wanted = min(max(wanted, pool.size(inputs) * (minutes is None), SAMPLE_SIZE), _LARGEST_POOL)
+        wanted = min(
+            max(_POOL_SHARE * tuning * (60 * minutes / seconds if minutes else 1), SAMPLE_SIZE), _LARGEST_POOL
+        )
         log.info(
             "The search has %.0f minutes. First, the teacher answers the students' texts",
             minutes or seconds / 60,

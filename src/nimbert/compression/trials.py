@@ -11,13 +11,15 @@ import numpy as np
 
 from nimbert.generation.settings import Decoding
 from nimbert.runtime.model import Model
-from nimbert.tasks.task import Detail, Trainable
+from nimbert.tasks.task import Detail, Outputs, Trainable
 from nimbert.tasks.write import Writing
+from nimbert.text.batch import Indexes
 from nimbert.text.tokenizer import Text
 
 CONFIDENCE = 0.8  # that the drop is no larger than its bound
 _DEVIATIONS = 0.8416  # of a normal distribution, for that confidence
-_GROUPS = 40
+_GROUPS, _FOLDS = 40, 4
+_LEAST_SPEED = 1.15  # less could be the clock's noise
 _TIMINGS, _WRITTEN_TOKENS = 5, 16
 
 
@@ -36,7 +38,7 @@ class Trial:
     margin: float
 
     def qualifies(self, max_drop: float) -> bool:
-        return self.speed > 1 and self.drop + self.margin <= max_drop
+        return self.speed >= _LEAST_SPEED and self.drop + self.margin <= max_drop
 
     def may_qualify(self, max_drop: float) -> bool:
         return self.drop - self.margin <= max_drop
@@ -63,15 +65,37 @@ def paired_drop(
         )
         return 100 * (ours / theirs - 1 if name == "perplexity" else theirs - ours)
 
-    clusters = list(dict.fromkeys(ties))
-    random.Random(0).shuffle(clusters)
-    count = min(_GROUPS, len(clusters))
-    groups = {tie: place % count for place, tie in enumerate(clusters)}
-    without = [drop([i for i, tie in enumerate(ties) if groups[tie] != left]) for left in range(count)]
-    error = math.sqrt((count - 1) * np.var(without))
+    groups = _groups(ties, _GROUPS)
+    without = [drop(np.flatnonzero(groups != left).tolist()) for left in np.unique(groups)]
+    error = math.sqrt((len(without) - 1) * np.var(without))
     # Few rows may show no difference at all. This share of rows could differ and still go unseen.
     unseen = -100 * math.log(1 - CONFIDENCE) / len(truths)
     return drop(range(len(truths))), math.hypot(_DEVIATIONS * error, unseen)
+
+
+def cross_fitted(
+    model: Model, task: Trainable, texts: Sequence[Text], truths: Sequence[Any], ties: Sequence[object]
+) -> list[Any]:
+    """Each row's result under thresholds from the other rows. Those fitted on itself would flatter it."""
+
+    def outputs(rows: Indexes) -> Outputs:
+        chosen = [texts[i] for i in rows]
+        encoded = task.encode(model.runner.reading(task, None), chosen)
+        return Outputs(chosen, encoded, next(model.runner.network(task, [encoded])))
+
+    folds, results = _groups(ties, _FOLDS), dict[int, Any]()
+    for fold in np.unique(folds):
+        others, own = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+        fitted = task.with_saved(task.fit(outputs(others), [truths[i] for i in others.tolist()]))
+        results.update(zip(own.tolist(), fitted.decode(outputs(own), Detail()), strict=True))
+    return [results[i] for i in range(len(texts))]
+
+
+def _groups(ties: Sequence[object], count: int) -> Indexes:
+    clusters = list(dict.fromkeys(ties))
+    random.Random(0).shuffle(clusters)
+    numbers = {tie: place % count for place, tie in enumerate(clusters)}
+    return np.array([numbers[tie] for tie in ties])
 
 
 def least_seconds(task: Trainable, texts: Sequence[Text], *models: Model) -> list[float]:

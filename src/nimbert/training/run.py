@@ -91,8 +91,9 @@ class Run:
         if self.processes.leads and self._saved_step is not None:
             with self.writing():
                 self._files.diverged.touch()
+        advice = "a lower --lr" if "--lr" in self._identity["settings"] else "--restart and another --seed"
         return NimbertError(
-            f"the loss is not finite at step {step:,}, and {self.kept}: run again with a lower --lr"
+            f"the loss is not finite at step {step:,}, and {self.kept}: run again with {advice}"
         )
 
     @property
@@ -170,7 +171,7 @@ class Run:
                 f"{self.folder} is from a newer nimbert (format {header['format']}): please upgrade"
             )
         if self._files.diverged.exists():
-            del header["settings"]["--lr"]
+            header["settings"].pop("--lr", None)
         changed = [f"{name} has changed" for name, _, _ in self._changes(header, "contents")]
         changed += [
             f"{name} was {then} and is now {now}" for name, then, now in self._changes(header, "settings")
