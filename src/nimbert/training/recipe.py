@@ -97,8 +97,9 @@ def plan(choices: Choices, config: ModelConfig, *, rows: int, classes: int, task
     enough = math.ceil(fewest_steps / math.ceil(rows / batch_size))
     epochs = choices.epochs or max(3 if rows < 8000 and not passages else 2, min(enough, most_epochs))
     # 1e-4 for DistilBERT, 5e-5 for BERT-base and 2e-5 for BERT-large, which diverges with more.
+    highest = 1e-4 if config.width >= 384 else 5e-4  # narrower models hardly learn at the usual rate
     lr = choices.lr or (
-        2e-3 if choices.freeze else min(1e-4, 1e-4 * (768 * 6) / (config.width * config.layers))
+        2e-3 if choices.freeze else min(highest, 1e-4 * (768 * 6) / (config.width * config.layers))
     )
     head_lr = lr if choices.freeze else 10 * lr  # the output layer starts from nothing
     # The late epochs, at a low rate, often gain after a plateau.
