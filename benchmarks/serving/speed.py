@@ -15,7 +15,7 @@ import nimbert
 from benchmarks.serving.load import NIMBERT, answered, request, server
 from benchmarks.workloads import MINILM, WORKLOADS
 
-ROUNDS, LEAD_TARGET, SHARE_TARGET = 3, 2, 0.8
+SENTENCES, ROUNDS, LEAD_TARGET, SHARE_TARGET = 640, 3, 2, 0.8
 # Its optimum engine takes the quantised file of this copy.
 ENGINES = {"optimum": "Xenova/all-MiniLM-L6-v2", "torch": MINILM}
 
@@ -30,10 +30,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--infinity", help="The infinity_emb command, from an environment of its own.")
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
-    parser.add_argument("--batch-sizes", nargs="+", default=["8", "32"])
+    parser.add_argument("--batch-sizes", nargs="+", default=["8"])
     chosen = parser.parse_args()
     os.environ.update(DO_NOT_TRACK="1", INFINITY_ANONYMOUS_USAGE_STATS="0")
-    texts, model = WORKLOADS["minilm"].texts("test"), nimbert.load(MINILM)
+    texts, model = WORKLOADS["minilm"].texts("test")[:SENTENCES], nimbert.load(MINILM)
 
     def in_process() -> float:
         started = time.perf_counter()
@@ -62,7 +62,7 @@ def main() -> None:
             return uvloop.run(answered(ports[name], [request(path, body) for body in bodies], clients))
 
         for count, size, clients in (
-            (200, 1, 1),
+            (100, 1, 1),
             (len(texts), 1, 32),
             (len(texts), 64, 1),
             (len(texts), 64, 4),

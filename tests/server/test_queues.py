@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 import nimbert
-from nimbert.server import costs, limits
+from nimbert.server import batcher, costs, limits
 from nimbert.server.app import build
 from nimbert.server.served import Served, own_task
 from nimbert.tasks.classify import Classify
@@ -19,20 +19,20 @@ from nimbert.tasks.zero_shot import zero_shot
 class Gate:
     """The first batch waits until the gate opens."""
 
-    def __init__(self, served, monkeypatch):
+    def __init__(self, monkeypatch):
         self.batches, self.reached, self.opened = [], threading.Event(), threading.Event()
-        original = served.batcher._results
+        original = batcher._Lane._results
 
-        def results(work, texts):
+        def results(lane, work, texts, threads):
             self.batches.append(texts)
             if not self.reached.is_set():
                 self.reached.set()
                 self.opened.wait(30)
             if "poison" in texts:
                 raise RuntimeError("".join(reversed("etavirp")))
-            return original(work, texts)
+            return original(lane, work, texts, threads)
 
-        monkeypatch.setattr(served.batcher, "_results", results)
+        monkeypatch.setattr(batcher._Lane, "_results", results)
 
     async def holding(self, call):
         task = asyncio.create_task(call)
@@ -48,8 +48,8 @@ def served(folders):
 
 
 @pytest.fixture
-def gate(served, monkeypatch):
-    return Gate(served, monkeypatch)
+def gate(monkeypatch):
+    return Gate(monkeypatch)
 
 
 async def post(served, body, path="/embed", leaving=None):
@@ -80,7 +80,7 @@ def embedding(served, texts):
     return served.run(model, own_task(model), texts, None, None)
 
 
-def test_small_requests_are_packed_into_the_next_batch_of_a_large_one(served, gate):
+def test_small_requests_are_packed_together_and_overtake_a_large_one(served, gate):
     async def scenario():
         large = await gate.holding(embedding(served, ["my cat was good"] * 1000))
         small = [asyncio.create_task(embedding(served, [f"dog {i}"])) for i in range(5)]
@@ -89,7 +89,7 @@ def test_small_requests_are_packed_into_the_next_batch_of_a_large_one(served, ga
         return await asyncio.gather(large, *small)
 
     assert [len(done.results) for done in asyncio.run(scenario())] == [1000, 1, 1, 1, 1, 1]
-    assert {f"dog {i}" for i in range(5)} < set(gate.batches[1])
+    assert {f"dog {i}" for i in range(5)} < set(gate.batches[2])
     assert len(gate.batches) > 5
 
 
@@ -108,7 +108,7 @@ def test_a_failure_spares_its_neighbours_and_its_words_stay_out_of_the_log(serve
     async def scenario():
         first = await gate.holding(post(served, {"inputs": "a"}))
         others = [asyncio.create_task(post(served, {"inputs": text})) for text in ("b", "poison", "c")]
-        while served.batcher._arrivals[0].qsize() < 3:
+        while len(served.batcher._lanes[0]._waiting) < 3:
             await asyncio.sleep(0.01)
         gate.opened.set()
         return await asyncio.gather(first, *others)

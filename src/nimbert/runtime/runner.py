@@ -123,8 +123,9 @@ class Runner:
         texts: Iterable[Input],
         long: Long | None = None,
         encode: Callable[[Reading, Sequence[Text]], Encoded] | None = None,
+        threads: int | None = None,
     ) -> Iterator[Outputs]:
-        """A slab of texts at a time. `encode` takes the place of the task's own."""
+        """A slab of texts at a time. `encode` and `threads` take the place of the usual ones."""
         checkpoint, reading, too_long = self.checkpoint, self.reading(task, long), 0
         share = self.engine.threads / task.inputs_per_text
         ahead, behind = tee(
@@ -136,7 +137,7 @@ class Runner:
                 problem=task.problem,
             )
         )
-        results = self.network(task, (encoded for _, encoded in ahead))
+        results = self.network(task, (encoded for _, encoded in ahead), threads)
         for values, (slab, encoded) in zip(results, behind, strict=True):
             checkpoint.files.check()
             if not np.isfinite(values).all():
@@ -148,13 +149,13 @@ class Runner:
         if too_long and self.warns_of_long:
             log.warning(describe_long(too_long, reading.limit, reading.long))
 
-    def network(self, task: Task, encoded: Iterable[Encoded]) -> Iterator[Floats]:
+    def network(self, task: Task, encoded: Iterable[Encoded], threads: int | None = None) -> Iterator[Floats]:
         """The head's outputs for each slab."""
         if self._device == "cuda" or self.checkpoint.config.needs_torch:
             self.engine.load_head(task.core)
             run: Run = partial(self._on_torch.outputs, task.core)
         else:
-            run = partial(self.engine.pipeline(task.core).outputs, threads=self.engine.threads)
+            run = partial(self.engine.pipeline(task.core).outputs, threads=threads or self.engine.threads)
         return _in_parts(run, encoded, task.tokens_at_once) if task.per_token else run(encoded)
 
     @cached_property

@@ -14,8 +14,9 @@ from nimbert.version import __version__
 
 
 def build(served: Served, api_key: str | None, *, local_only: bool) -> FastAPI:
-    # The pages that show OpenAPI would load scripts from elsewhere.
-    app = FastAPI(title="nimbert", version=__version__, docs_url=None, redoc_url=None)
+    # The pages that show OpenAPI would load scripts from elsewhere, and telemetry's logs could quote a text.
+    quiet: Any = dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)
+    app = FastAPI(title="nimbert", version=__version__, docs_url=None, redoc_url=None, telemetry=quiet)
     for family in (openai, tei, own):
         app.include_router(family.routes(served))
 

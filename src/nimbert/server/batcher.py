@@ -5,8 +5,10 @@ import threading
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from queue import SimpleQueue
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +21,9 @@ from nimbert.text.batch import bounds_of
 from nimbert.text.tokenizer import Text
 from nimbert.text.windows import Long
 
-_LANE_LIMITS = (1, 16)  # for a request's longest text, in batches
+BATCH_TOKENS = 400  # two of the engine's chunks
+_LANE_LIMITS = (1024, 16_384)  # for the tokens in a request's longest text
+_JOBS_LOOKED_AT = 64
 
 
 class Work(NamedTuple):
@@ -33,98 +37,107 @@ class Work(NamedTuple):
 
 @dataclass
 class Done:
-    results: list[Any] = field(default_factory=list)
+    results: list[Any]
     tokens: int = 0
 
 
 class _Job:
     def __init__(self, work: Work, texts: Sequence[Text], counts: Sequence[int]) -> None:
-        self.work, self.texts, self.bounds, self.done = work, texts, bounds_of(counts).tolist(), Done()
+        self.work, self.texts, self.done = work, texts, Done([None] * len(texts))
+        self.bounds: list[int] = bounds_of(counts).tolist()
+        self.taken = self.answered = 0  # texts
         self.future: asyncio.Future[Done] = asyncio.get_running_loop().create_future()
-        self.problem: Exception | None = None
 
-    @property
-    def cost_left(self) -> int:
-        return int(self.bounds[-1] - self.bounds[len(self.done.results)])
+    def end_within(self, budget: float) -> int:
+        """Of its next texts, which are at least one."""
+        return max(self.taken + 1, bisect_right(self.bounds, self.bounds[self.taken] + budget) - 1)
 
-    def next_texts(self, budget: float) -> tuple[Sequence[Text], int]:
-        """At least one, and their cost."""
-        first = len(self.done.results)
-        last = max(first + 1, bisect_right(self.bounds, self.bounds[first] + budget) - 1)
-        return self.texts[first:last], self.bounds[last] - self.bounds[first]
+
+class _Part(NamedTuple):
+    job: _Job
+    first: int
+    last: int
 
 
 class Batcher:
-    """It never waits to fill a batch: what arrives while one runs goes into the next.
+    """It never waits to fill a batch: what arrives while the workers are busy goes into the next.
 
-    A text cannot be interrupted, so long ones, and very long ones, have threads of their own.
+    A text cannot be interrupted, so long ones, and very long ones, have lanes of their own.
     """
 
-    def __init__(self, budget: int, metrics: Metrics) -> None:
-        self.budget, self._metrics = budget, metrics
-        self._arrivals = [SimpleQueue[_Job]() for _ in range(len(_LANE_LIMITS) + 1)]
-        for arrivals in self._arrivals:
-            threading.Thread(target=self._serve, args=[arrivals], name="nimbert", daemon=True).start()
+    def __init__(self, threads: int, metrics: Metrics) -> None:
+        self._lanes = [_Lane(workers, metrics) for workers in (threads, 1, 1)]
 
     async def run(self, work: Work, texts: Sequence[Text]) -> Done:
         """If the caller is cancelled, the texts that have not started never do."""
         if not texts:
-            return Done()
+            return Done([])
         counts = costs.tokens(work.task, texts)
-        lane = bisect_left(_LANE_LIMITS, max(counts) / self.budget)
-        self._arrivals[lane].put(job := _Job(work, texts, counts))
+        self._lanes[bisect_left(_LANE_LIMITS, max(counts))].add(job := _Job(work, texts, counts))
         return await job.future
 
-    def _serve(self, arrivals: SimpleQueue[_Job]) -> None:
-        waiting = deque[_Job]()
+
+class _Lane:
+    """Under load each worker has a core and a batch to itself, so none waits for another."""
+
+    def __init__(self, workers: int, metrics: Metrics) -> None:
+        self._workers, self._metrics, self._busy = workers, metrics, 0
+        self._waiting, self._changed = deque[_Job](), threading.Condition()
+        for _ in range(workers):
+            threading.Thread(target=self._serve, name="nimbert", daemon=True).start()
+
+    def add(self, job: _Job) -> None:
+        with self._changed:
+            self._waiting.append(job)
+            self._changed.notify()
+
+    def _serve(self) -> None:
         while True:
-            while not (waiting and arrivals.empty()):
-                waiting.append(arrivals.get())
-            waiting = self._round(deque(job for job in waiting if not job.future.cancelled()))
+            with self._changed:
+                parts = self._changed.wait_for(self._pack)
+                alone = self._workers == 1 or not (self._busy or self._waiting)
+                self._busy += 1
+                if self._waiting:
+                    self._changed.notify()
+            self._run(parts, None if alone else 1)
+            with self._changed:
+                self._busy -= 1
 
-    def _round(self, waiting: deque[_Job]) -> deque[_Job]:
-        """Run a batch, and return the jobs that then wait. Those that had a turn go to the back."""
-        if not waiting:
-            return waiting
-        parts = self._pack([job for job in waiting if job.work == waiting[0].work])
-        self._run(parts)
-        over = [job for job in parts if job.problem or len(job.done.results) == len(job.texts)]
-        if over:
-            over[0].future.get_loop().call_soon_threadsafe(_settle, over)
-        return deque([job for job in waiting if job not in parts] + [job for job in parts if job not in over])
-
-    def _pack(self, jobs: list[_Job]) -> dict[_Job, Sequence[Text]]:
-        """The oldest jobs that have room for a text. They share the budget evenly, as far as they need."""
-        firsts = bounds_of([job.next_texts(0)[1] for job in jobs])
-        chosen = jobs[: max(1, int(firsts.searchsorted(self.budget, "right")) - 1)]
-        parts, left = {job: job.texts for job in chosen}, self.budget
-        for place, job in enumerate(sorted(chosen, key=lambda job: job.cost_left)):
-            parts[job], cost = job.next_texts(left / (len(chosen) - place))
-            left -= cost
+    def _pack(self) -> list[_Part]:
+        """The oldest job, and those that can share its batch. One with texts left goes to the back."""
+        waiting = self._waiting
+        while waiting and waiting[0].future.done():
+            waiting.popleft()
+        parts, left = list[_Part](), BATCH_TOKENS
+        for job in [job for job in islice(waiting, _JOBS_LOOKED_AT) if job.work == waiting[0].work]:
+            last = job.end_within(left)
+            if (left := left - job.bounds[last] + job.bounds[job.taken]) < 0 and parts:
+                break
+            waiting.remove(job)
+            if not job.future.done():
+                parts.append(_Part(job, job.taken, last))
+                job.taken = last
+                if last < len(job.texts):
+                    waiting.append(job)
         return parts
 
-    def _run(self, parts: dict[_Job, Sequence[Text]]) -> None:
+    def _run(self, parts: list[_Part], threads: int | None) -> None:
+        texts, job = [text for job, first, last in parts for text in job.texts[first:last]], parts[0].job
         try:
-            results, tokens = self._results(
-                next(iter(parts)).work, [text for part in parts.values() for text in part]
-            )
+            news = partial(_deliver, parts, *self._results(job.work, texts, threads))
         except Exception as problem:
-            for job, part in parts.items():
-                if len(parts) == 1:
-                    job.problem = problem
-                else:  # to find whose fault it was
-                    self._run({job: part})
-            return
-        first = 0
-        for job, part in parts.items():
-            job.done.results += results[first : first + len(part)]
-            job.done.tokens += sum(tokens[first : first + len(part)])
-            first += len(part)
+            if len(parts) > 1:  # to find whose fault it was
+                for part in parts:
+                    self._run([part], threads)
+                return
+            news = partial(_fail, job, problem)
+        with suppress(RuntimeError):  # the server has stopped
+            job.future.get_loop().call_soon_threadsafe(news)
 
-    def _results(self, work: Work, texts: list[Text]) -> tuple[list[Any], list[int]]:
+    def _results(self, work: Work, texts: list[Text], threads: int | None) -> tuple[list[Any], list[int]]:
         """Each text's result, and roughly its tokens where it is read as several."""
         results, tokens = list[Any](), list[int]()
-        for outputs in work.runner.outputs(work.task, texts, work.long):
+        for outputs in work.runner.outputs(work.task, texts, work.long, threads=threads):
             results.extend(outputs.values if work.detail is None else work.task.decode(outputs, work.detail))
             tokens += np.resize(outputs.encoded.token_counts, len(outputs.texts)).tolist()
             self._metrics.long.inc(outputs.encoded.long)
@@ -132,11 +145,17 @@ class Batcher:
         return results, tokens
 
 
-def _settle(jobs: list[_Job]) -> None:
-    for job in jobs:
-        if job.future.cancelled():
-            continue
-        if job.problem:
-            job.future.set_exception(job.problem)
-        else:
+def _deliver(parts: list[_Part], results: list[Any], tokens: list[int]) -> None:
+    end = 0
+    for job, first, last in parts:
+        start, end = end, end + last - first
+        job.done.results[first:last] = results[start:end]
+        job.done.tokens += sum(tokens[start:end])
+        job.answered += last - first
+        if job.answered == len(job.texts) and not job.future.done():
             job.future.set_result(job.done)
+
+
+def _fail(job: _Job, problem: Exception) -> None:
+    if not job.future.done():
+        job.future.set_exception(problem)

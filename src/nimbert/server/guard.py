@@ -7,7 +7,7 @@ import secrets
 import time
 import traceback
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from starlette.datastructures import Headers
@@ -25,6 +25,7 @@ _WATCH_AFTER_SECONDS = 0.05  # most requests are over by then, and watching woul
 _CLIENT_LEFT = 499
 
 
+@lru_cache(16)
 def is_loopback(host: str) -> bool:
     with suppress(ValueError):
         return ipaddress.ip_address(host.strip("[]")).is_loopback

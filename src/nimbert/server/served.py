@@ -24,8 +24,6 @@ from nimbert.tasks.write import Writing
 from nimbert.text.tokenizer import Text
 from nimbert.text.windows import Long
 
-_TOKENS_A_THREAD = 768  # in a batch: four of the engine's chunks
-
 
 def name_of(model: Model) -> str:
     """A hub name, or a folder's without its place."""
@@ -51,7 +49,7 @@ class Served:
         if len(self.models) < len(models):
             raise NimbertError("two of the models have one name: rename a folder")
         self.metrics, threads = Metrics(self.room), max(model.runner.engine.threads for model in models)
-        self.batcher = Batcher(_TOKENS_A_THREAD * threads, self.metrics)
+        self.batcher = Batcher(threads, self.metrics)
         self._scribes = {
             model: Scribe(partial(model.runner.engine.decoder, model.runner.writing), threads, self.metrics)
             for model in filter(writes, models)

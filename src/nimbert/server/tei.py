@@ -7,6 +7,7 @@ from fastapi import APIRouter, Response
 from pydantic import Field
 
 from nimbert.runtime.model import Model, relevance
+from nimbert.server.batcher import BATCH_TOKENS
 from nimbert.server.bodies import Body, Several, String, check_dimensions, listed
 from nimbert.server.limits import MOST_INPUTS, MOST_REQUESTS
 from nimbert.server.replies import reply
@@ -97,7 +98,7 @@ def routes(served: Served) -> APIRouter:
     if embeds(first) or _scores(first):  # the hub's client posts to the bare address
         router.post("/", include_in_schema=False)(embed if embeds(first) else predict)
 
-    facts = _info(first, served.batcher.budget)
+    facts = _info(first)
 
     @router.get("/info")
     async def info() -> Response:
@@ -118,7 +119,7 @@ def _text(sides: list[str]) -> Text:
     return sides[0] if len(sides) == 1 else (sides[0], sides[1])
 
 
-def _info(model: Model, batch_tokens: int) -> dict[str, object]:
+def _info(model: Model) -> dict[str, object]:
     info, task, labels = model.info(), own_task(model), model.labels
     names = {
         "id2label": {str(i): label for i, label in enumerate(labels)},
@@ -131,7 +132,7 @@ def _info(model: Model, batch_tokens: int) -> dict[str, object]:
         "model_type": {"embedding": {"pooling": task.pooling}} if isinstance(task, Embed) else {kind: names},
         "max_concurrent_requests": MOST_REQUESTS,
         "max_input_length": info.max_tokens,
-        "max_batch_tokens": batch_tokens,
+        "max_batch_tokens": BATCH_TOKENS,
         "max_client_batch_size": MOST_INPUTS,
         "auto_truncate": model.runner.reading(task, None).long == "truncate",
         "tokenization_workers": model.runner.engine.threads,
