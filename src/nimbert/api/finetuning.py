@@ -101,6 +101,10 @@ def finetune(
         data = data.prepared(base, choices.seed)
         if long != "truncate":
             check_fit(base, data)
+        if lr is None and not restart:
+            from nimbert.training.run import earlier_lr
+
+            choices.lr = earlier_lr(job.folder)
         recipe = _plan(choices, base, start, data)
         max_pooled = isinstance(data.task, Embed) and data.task.pooling == "max"
         arithmetic = choose_precision(

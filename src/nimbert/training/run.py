@@ -164,8 +164,7 @@ class Run:
             self._close_events()
 
     def _read_history(self) -> History:
-        with _reading(self._files.checkpoint) as saved:
-            header = json.loads(saved["header"].tobytes())
+        header = _header(self._files.checkpoint)
         if header["format"] != FORMAT_VERSION:
             raise NimbertError(
                 f"{self.folder} is from a newer nimbert (format {header['format']}): please upgrade"
@@ -200,6 +199,17 @@ class Run:
                 f"cannot write to {self.folder}: {error.strerror or error}. Once that is fixed, "
                 f"run the same command again: {self.kept}"
             ) from error
+
+
+def earlier_lr(out: Path) -> float | None:
+    """That of a stopped run, which keeps it even if the default has changed since."""
+    checkpoint = RunFolder(out).checkpoint
+    return _header(checkpoint).get("settings", {}).get("--lr") if checkpoint.is_file() else None
+
+
+def _header(checkpoint: Path) -> Any:
+    with _reading(checkpoint) as saved:
+        return json.loads(saved["header"].tobytes())
 
 
 def _write(path: Path, tensors: Mapping[str, Tensor]) -> None:
