@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import nimbert
 from benchmarks.serving.load import NIMBERT, answered, request, server
-from benchmarks.workloads import DISTILBERT, MINILM
+from benchmarks.workloads import MINILM
 
 TARGET_SECONDS = 2
 
@@ -23,7 +23,7 @@ def _seconds(model: object, cache: Path) -> float:
 
 def main() -> None:
     print(f"| Model | Unprepared, s | Prepared, s (the target is {TARGET_SECONDS}) |\n|---|--:|--:|")
-    for model in sys.argv[1:] or [MINILM, DISTILBERT, "dslim/bert-base-NER"]:
+    for model in sys.argv[1:] or [MINILM, "dslim/bert-base-NER"]:
         with TemporaryDirectory() as folder:
             bundle = nimbert.prepare(model, Path(folder, "bundle"))
             prepared = sorted(_seconds(bundle, bundle / "cache") for _ in range(3))[1]

@@ -25,7 +25,8 @@ from nimbert.training.validation import Lessons
 
 log = logging.getLogger("nimbert")
 SAMPLE_SIZE, _LARGEST_POOL = 25_000, 40_000_000  # in bytes
-_TRAINING_COST = 9  # of a text, in predictions of it
+# What training on a text costs, in predictions of it. Byte products speed up predicting the most.
+_TRAINING_COST, _WIDENED_TRAINING_COST = 8, 3
 _SEARCH_SHARE, _POOL_SHARE = 3, 2  # of the fine-tuning: the default time, and the text that a student reads
 _OVERHEAD_SECONDS = 120
 _MOST_PASSES = 10
@@ -54,9 +55,8 @@ class Syllabus:
         tuning = pool.size(own) * max(usual, teacher.checkpoint.settings.get("training", {}).get("epochs", 0))
         inputs = [example.input for example in data.train + raw]
         tuning = min(max(tuning, pool.size(inputs) // _POOL_SHARE), _LARGEST_POOL // _POOL_SHARE)
-        seconds = (
-            _SEARCH_SHARE * _TRAINING_COST * tuning * _seconds_a_byte(teacher, task, data) + _OVERHEAD_SECONDS
-        )
+        cost = _TRAINING_COST if teacher.runner.engine.isa.byte_dot else _WIDENED_TRAINING_COST
+        seconds = _SEARCH_SHARE * cost * tuning * _seconds_a_byte(teacher, task, data) + _OVERHEAD_SECONDS
         wanted = min(
             max(_POOL_SHARE * tuning * (60 * minutes / seconds if minutes else 1), SAMPLE_SIZE), _LARGEST_POOL
         )
