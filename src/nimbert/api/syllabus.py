@@ -61,7 +61,7 @@ class Syllabus:
             max(_POOL_SHARE * tuning * (60 * minutes / seconds if minutes else 1), SAMPLE_SIZE), _LARGEST_POOL
         )
         log.info(
-            "The search has %.0f minutes. First, the teacher answers the students' texts",
+            "The search has %.0f minutes",
             minutes or seconds / 60,
         )
 

@@ -9,6 +9,7 @@ from nimbert.tasks.fill import ANY_MASK, Fill
 from nimbert.tasks.task import Detail
 from nimbert.text.tokenizer import Text, sides_of
 from nimbert.text.words import Place, replaced, word_places
+from nimbert.training.progress import tracked
 
 _PASSES = 4  # each masks every fourth word
 _CHOICES = 10
@@ -67,15 +68,17 @@ def _suggest(sources: list[_Source], filler: Model) -> None:
     """Every word is masked once, so any number of variants costs the same."""
     task = filler.runner.task(Fill.name)
     assert isinstance(task, Fill)
-    for turn in range(_PASSES):
-        asked = [one for one in sources if len(one.words) > turn]
-        masked = (replaced(one.text, dict.fromkeys(one.words[turn::_PASSES], task.mask)) for one in asked)
-        for one, filled in zip(
-            asked, filler.runner.results(task, masked, Detail(top_k=_CHOICES)), strict=True
+    asked = [
+        (one, slice(turn, None, _PASSES)) for one in sources for turn in range(min(_PASSES, len(one.words)))
+    ]
+    masked = (replaced(one.text, dict.fromkeys(one.words[some], task.mask)) for one, some in asked)
+    results = tracked(
+        "Finding other words", filler.runner.results(task, masked, Detail(top_k=_CHOICES)), len(asked)
+    )
+    for (one, some), filled in zip(asked, results, strict=True):
+        for word, choices, candidates in zip(
+            one.words[some], one.choices[some], filled.candidates, strict=True
         ):
-            for word, choices, candidates in zip(
-                one.words[turn::_PASSES], one.choices[turn::_PASSES], filled.candidates, strict=True
-            ):
-                own = one.text[slice(*word)]
-                others = (new.text for new in candidates if new.text.isalnum() and new.text != own.lower())
-                choices += (new.capitalize() if own.istitle() else new for new in others if own.isalnum())
+            own = one.text[slice(*word)]
+            others = (new.text for new in candidates if new.text.isalnum() and new.text != own.lower())
+            choices += (new.capitalize() if own.istitle() else new for new in others if own.isalnum())

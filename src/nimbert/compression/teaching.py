@@ -16,6 +16,7 @@ from nimbert.tasks.tag import Tag
 from nimbert.tasks.task import Trainable
 from nimbert.text.batch import READ, Batch, Encoded, Indexes, runs
 from nimbert.text.tokenizer import Text
+from nimbert.training.progress import tracked
 
 HINTS = 64  # the directions of the teacher's last hidden states that students learn too
 _TOKENS_AT_ONCE = 32_768
@@ -36,7 +37,10 @@ class Teaching:
         engine, encoded = teacher.runner.engine, task.encode(teacher.runner.reading(task, None), texts)
         pipeline, outputs, hints, projection = engine.pipeline(task), [], [], None
         units = encoded.by_window() if task.per_token else encoded
-        for features in pipeline.stream(map(units.take, runs(units.sizes, _TOKENS_AT_ONCE)), engine.threads):
+        parts = list(runs(units.sizes, _TOKENS_AT_ONCE))
+        for features in tracked(
+            "Asking the teacher", pipeline.stream(map(units.take, parts), engine.threads), len(parts)
+        ):
             states = _states(features)
             centre, directions = projection = projection or _principal(states)
             outputs.append(pipeline.head(features, engine.threads).reshape(len(states), -1))

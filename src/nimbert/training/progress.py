@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_LINES = 60
 
 
 @contextmanager
-def progress(first: float, *, shown: bool) -> Iterator[Callable[[str, float, float], None]]:
+def progress(first: float, *, shown: bool) -> Iterator[Callable[[str, float | None, float], None]]:
     """Yield a function to call with the share that is done. A log file gets a line a minute, not a bar."""
     console = Console(stderr=True)
     live = shown and (console.is_terminal or console.is_jupyter)
@@ -24,15 +24,23 @@ def progress(first: float, *, shown: bool) -> Iterator[Callable[[str, float, flo
         started = logged = time.monotonic()
         done, smoothed = 0, 0.0
 
-        def advance(stage: str, loss: float, share: float) -> None:
+        def advance(stage: str, loss: float | None, share: float) -> None:
             nonlocal done, smoothed, logged
             done, now = done + 1, time.monotonic()
-            smoothed += (loss - smoothed) / min(done, 20)
+            smoothed += ((loss or 0) - smoothed) / min(done, 20)
             left = timedelta(seconds=round((now - started) * (1 - share) / max(share - first, 1e-9)))
-            state = f"loss {smoothed:.3f}, {left} left"
+            state = f"{left} left" if loss is None else f"loss {smoothed:.3f}, {left} left"
             bar.update(task, completed=share, description=stage, state=state)
             if not live and now - logged > _SECONDS_BETWEEN_LINES:
                 log.info("%s: %d%% done, %s", stage, 100 * share, state)
                 logged = now
 
         yield advance
+
+
+def tracked[Item](stage: str, items: Iterable[Item], count: int) -> Iterator[Item]:
+    """The items, with a bar for work that has no loss."""
+    with progress(0, shown=True) as advance:
+        for done, item in enumerate(items, 1):
+            yield item
+            advance(stage, None, done / count)
