@@ -181,7 +181,9 @@ class Run:
             )
         history = History.from_json(header["history"])
         self._saved(history)
-        log.info("Resuming from %s, after step %s", self.folder, f"{len(history.steps):,}")
+        log.info(
+            "Resuming from %s%s", self.folder, f", after step {len(history.steps):,}" * bool(history.steps)
+        )
         for name, then, now in self._changes(header, "machine"):
             log.info("The %s was %s and is now %s, so rounding may differ from here on", name, then, now)
         return history
