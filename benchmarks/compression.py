@@ -14,7 +14,7 @@ from benchmarks.training.accuracy import Split, banking77, sst2, waimai
 from benchmarks.workloads import BERT, DATA, Workload
 from nimbert.data import read_examples
 
-CHINESE_BERT, MOST_DROP, TIMED_TEXTS = "google-bert/bert-base-chinese", 1.5, 400
+CHINESE_BERT, MOST_DROP, TIMED_TEXTS = "google-bert/bert-base-chinese", 1.5, 160
 PEERS = ["transformers", "openvino-static"]
 
 

@@ -60,7 +60,9 @@ def _openvino(
     import nncf
     import openvino
 
-    model = openvino.convert_model(Wrapped(workload), example_input=example, input=[[-1, -1], [-1, -1]])
+    free = dict.fromkeys((0, 1), torch.export.Dim.AUTO)
+    exported = torch.export.export(Wrapped(workload), example, dynamic_shapes=(free, free))
+    model = openvino.convert_model(exported, input=[[-1, -1], [-1, -1]])
     for port, name in zip(model.inputs, ("input_ids", "attention_mask"), strict=True):
         port.get_tensor().set_names({name})
     variants = {
