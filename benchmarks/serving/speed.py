@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import statistics
 import time
 from collections.abc import Callable
@@ -15,9 +16,9 @@ import nimbert
 from benchmarks.serving.load import NIMBERT, answered, request, server
 from benchmarks.workloads import MINILM, WORKLOADS
 
-SENTENCES, ROUNDS, LEAD_TARGET, SHARE_TARGET = 640, 3, 2, 0.8
+SENTENCES, ROUNDS, LEAD_TARGET, SHARE_TARGET = 640, 5, 2, 0.8
 # Its optimum engine takes the quantised file of this copy.
-ENGINES = {"optimum": "Xenova/all-MiniLM-L6-v2", "torch": MINILM}
+ENGINES = {"optimum": "Xenova/all-MiniLM-L6-v2", "torch": MINILM, "ctranslate2": MINILM}
 
 
 def _medians(timers: dict[str, Callable[[], float]]) -> dict[str, float]:
@@ -51,7 +52,7 @@ def main() -> None:
             ]
 
     with ExitStack() as servers:
-        ports = {name: servers.enter_context(server(command))[0] for name, command in commands.items()}
+        running = {name: servers.enter_context(server(command)) for name, command in commands.items()}
 
         def over_http(name: str, count: int, size: int, clients: int) -> float:
             path = "/v1/embeddings" if name == "nimbert" else "/embeddings"
@@ -59,7 +60,11 @@ def main() -> None:
                 {"model": MINILM, "input": part, "encoding_format": "base64"}
                 for part in batched(texts[:count], size, strict=False)
             )
-            return uvloop.run(answered(ports[name], [request(path, body) for body in bodies], clients))
+            port, process = running[name]
+            process.send_signal(signal.SIGCONT)
+            seconds = uvloop.run(answered(port, [request(path, body) for body in bodies], clients))
+            process.send_signal(signal.SIGSTOP)  # an idle server may poll or spin in another's turn
+            return seconds
 
         for count, size, clients in (
             (100, 1, 1),
@@ -67,7 +72,7 @@ def main() -> None:
             (len(texts), 64, 1),
             (len(texts), 64, 4),
         ):
-            timers = {name: partial(over_http, name, count, size, clients) for name in ports}
+            timers = {name: partial(over_http, name, count, size, clients) for name in running}
             seconds = _medians(timers | ({"in process": in_process} if size > 1 else {}))
             print(f"\n## {clients} clients, {size} sentences a request\n")
             print("| Server | Sentences/s | Lead |\n|---|--:|--:|")

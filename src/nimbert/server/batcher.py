@@ -1,8 +1,9 @@
 """Packing the texts of concurrent requests together, each request getting its turn."""
 
 import asyncio
+import math
 import threading
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -42,15 +43,20 @@ class Done:
 
 
 class _Job:
-    def __init__(self, work: Work, texts: Sequence[Text], counts: Sequence[int]) -> None:
+    def __init__(self, work: Work, texts: Sequence[Text], counts: Sequence[int], workers: int) -> None:
         self.work, self.texts, self.done = work, texts, Done([None] * len(texts))
         self.bounds: list[int] = bounds_of(counts).tolist()
         self.taken = self.answered = 0  # texts
         self.future: asyncio.Future[Done] = asyncio.get_running_loop().create_future()
+        # As many equal shares for each worker, so that they finish together.
+        tokens = self.bounds[-1]
+        rounds = math.ceil(tokens / (workers * BATCH_TOKENS))
+        self._share = tokens / (workers * rounds) if tokens > BATCH_TOKENS else BATCH_TOKENS
 
-    def end_within(self, budget: float) -> int:
-        """Of its next texts, which are at least one."""
-        return max(self.taken + 1, bisect_right(self.bounds, self.bounds[self.taken] + budget) - 1)
+    def next_end(self) -> int:
+        """Of the texts that begin in the same share as the next one."""
+        shares = self.bounds[self.taken] // self._share + 1
+        return bisect_left(self.bounds, shares * self._share, self.taken + 1, len(self.texts))
 
 
 class _Part(NamedTuple):
@@ -73,7 +79,8 @@ class Batcher:
         if not texts:
             return Done([])
         counts = costs.tokens(work.task, texts)
-        self._lanes[bisect_left(_LANE_LIMITS, max(counts))].add(job := _Job(work, texts, counts))
+        lane = self._lanes[bisect_left(_LANE_LIMITS, max(counts))]
+        lane.add(job := _Job(work, texts, counts, lane.workers))
         return await job.future
 
 
@@ -81,7 +88,7 @@ class _Lane:
     """Under load each worker has a core and a batch to itself, so none waits for another."""
 
     def __init__(self, workers: int, metrics: Metrics) -> None:
-        self._workers, self._metrics, self._busy = workers, metrics, 0
+        self.workers, self._metrics, self._busy = workers, metrics, 0
         self._waiting, self._changed = deque[_Job](), threading.Condition()
         for _ in range(workers):
             threading.Thread(target=self._serve, name="nimbert", daemon=True).start()
@@ -95,7 +102,7 @@ class _Lane:
         while True:
             with self._changed:
                 parts = self._changed.wait_for(self._pack)
-                alone = self._workers == 1 or not (self._busy or self._waiting)
+                alone = self.workers == 1 or not (self._busy or self._waiting)
                 self._busy += 1
                 if self._waiting:
                     self._changed.notify()
@@ -110,7 +117,7 @@ class _Lane:
             waiting.popleft()
         parts, left = list[_Part](), BATCH_TOKENS
         for job in [job for job in islice(waiting, _JOBS_LOOKED_AT) if job.work == waiting[0].work]:
-            last = job.end_within(left)
+            last = job.next_end()
             if (left := left - job.bounds[last] + job.bounds[job.taken]) < 0 and parts:
                 break
             waiting.remove(job)
