@@ -20,6 +20,13 @@ FAMILIES = {
     "xlm-roberta": {"family": "xlm-roberta", "type_vocab_size": 1},
     "ernie 1.0": {"family": "ernie", "hidden_act": "relu"},
     "ernie 3.0": {"family": "ernie", "use_task_id": True, "type_vocab_size": 4},
+    "mpnet": {"family": "mpnet"},
+    "modernbert": {"family": "modernbert"},
+    "modernbert, mean": {
+        "family": "modernbert",
+        "classifier_pooling": "mean",
+        "classifier_activation": "silu",
+    },
 }
 
 

@@ -12,7 +12,7 @@ import nimbert
 from nimbert import NimbertError
 from nimbert.runtime.on_torch import OnTorch
 
-FAMILIES = ["bert", "distilbert", "roberta", "xlm-roberta", "ernie"]
+FAMILIES = ["bert", "distilbert", "roberta", "xlm-roberta", "ernie", "mpnet", "modernbert"]
 TAGS = dict(enumerate(["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]))
 INFERENCE = dict(enumerate(["contradiction", "entailment", "neutral"]))
 MASKED = ["the film was [MASK] good", "[MASK] cat and my [MASK]"]

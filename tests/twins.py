@@ -33,6 +33,9 @@ def build_twin(folder, family, head="SequenceClassification", spread=0.2, **chan
     tokenizer = _tokenizer(family)
     # Neither the widths nor the heads are multiples of a vector.
     sizes = {"hidden_size": 78, "num_attention_heads": 3, "num_hidden_layers": 2}
+    if family == "modernbert":  # a reach that is odd, and shorter than most texts
+        sizes |= {"num_hidden_layers": 3, "global_attn_every_n_layers": 2, "local_attention": 10}
+        sizes |= dict.fromkeys(("bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"), 2)
     sizes["hidden_dim" if family == "distilbert" else "intermediate_size"] = 100
     config = transformers.AutoConfig.for_model(
         family,
@@ -63,7 +66,9 @@ def _tokenizer(family):
     if family == "xlm-roberta":
         pieces = [*marks, "▁", *(f"▁{word}" for word in WORDS), *HAN, *string.ascii_letters]
         return transformers.XLMRobertaTokenizer([(piece, -1.0) for piece in pieces])
-    kind = transformers.DistilBertTokenizer if family == "distilbert" else transformers.BertTokenizer
+    if family == "mpnet":
+        return transformers.MPNetTokenizer({token: i for i, token in enumerate([*marks, *VOCABULARY])})
+    kind = transformers.BertTokenizer if family in ("bert", "ernie") else transformers.DistilBertTokenizer
     return kind({token: i for i, token in enumerate(VOCABULARY)})
 
 

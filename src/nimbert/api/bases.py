@@ -42,7 +42,8 @@ def open_base(model: Name | None, data: Labelled, seed: int) -> tuple[Checkpoint
     base = read_checkpoint(str(model))
     if lower_case_if_capitals_are_unknown(base.tokenizer.backend, base.tokenizer_settings):
         log.info("Its vocabulary has no capitals, so texts will be lower-cased")
-    if base.config.needs_torch and isinstance(task, Rewrite | Correct):
+    no_decoder_fits = base.config.position_kind == "rotary" and isinstance(task, Rewrite)
+    if no_decoder_fits or (base.config.needs_torch and isinstance(task, Rewrite | Correct)):
         raise NimbertError(f"{base.name} cannot learn {task.name}: start from a BERT")
     if isinstance(task, Rewrite) and not base.config.writes:
         log.info("%s has only an encoder, so the decoder starts as a copy of that", base.name)

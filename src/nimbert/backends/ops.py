@@ -8,6 +8,7 @@ A layer has a bias if the weights have one for it.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
@@ -30,6 +31,24 @@ class Distances:
 
     def rows(self, behind: NDArray[np.int64]) -> NDArray[np.int64]:
         return np.take(self.buckets, behind + len(self.buckets) // 2, mode="clip")
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """Channel `i` of a head's two halves is a point, turned by its token's position times a frequency."""
+
+    head_width: int
+    base: float  # the frequencies fall from 1 towards its inverse
+    positions: int
+
+
+@lru_cache(8)
+def turns(rotation: Rotation) -> Floats:
+    """(positions, 2, half a head): cosines and sines. The angles are rounded as they were in training."""
+    shares = np.arange(0, rotation.head_width, 2, dtype=np.float32) / rotation.head_width
+    frequencies = 1 / (rotation.base ** shares.astype(np.float64)).astype(np.float32)
+    angles = np.arange(rotation.positions, dtype=np.float32)[:, None] * frequencies
+    return np.stack((np.cos(angles), np.sin(angles)), 1)
 
 
 class Ops(Protocol[Tensor]):
@@ -58,6 +77,9 @@ class Ops(Protocol[Tensor]):
     def multiply(self, x: Tensor, gate: Tensor) -> Tensor:
         """Value by value."""
 
+    def rotate(self, x: Tensor, positions: Tensor, rotation: Rotation) -> Tensor:
+        """Each head of each row."""
+
     def dropout(self, x: Tensor, name: str, rate: float) -> Tensor:
         """The identity, except in training. Each name, here and in other operations, has its own masks."""
 
@@ -73,10 +95,11 @@ class Ops(Protocol[Tensor]):
         tap: str,
         causal: bool = False,
         bias: Distances | None = None,
+        reach: int = 0,
     ) -> Tensor:
         """`softmax(scale q kᵀ) v` per head, each sequence of `q` against the same sequence of `k`.
 
-        If `causal`, no query sees a key ahead of it.
+        If `causal`, no query sees a key ahead of it. With `reach`, none sees one farther away than that.
         The probabilities are offered under the name `tap`, shaped (queries, keys × heads).
         """
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from nimbert.checkpoints.elmo import ELMO
 from nimbert.checkpoints.family import Family, Json
 from nimbert.checkpoints.generators import BART, GATED_T5, GPT, GPT2, MARIAN, T5
+from nimbert.checkpoints.modernbert import MODERNBERT
 from nimbert.checkpoints.xlnet import XLNET
 
 
@@ -85,6 +86,22 @@ ROBERTA = Family(
     derive=_encoder,
 )
 
+MPNET = Family(
+    "MPNet",
+    "mpnet",
+    keys={ours: theirs for ours, theirs in BERT.keys.items() if ours != "token_types"},
+    names={
+        **ROBERTA.names,
+        "embeddings.distances": ".encoder.relative_attention_bias",
+        "blocks.{}.attention.query": ".encoder.layer.{}.attention.attn.q",
+        "blocks.{}.attention.key": ".encoder.layer.{}.attention.attn.k",
+        "blocks.{}.attention.value": ".encoder.layer.{}.attention.attn.v",
+        "blocks.{}.attention.output": ".encoder.layer.{}.attention.attn.o",
+        "blocks.{}.attention_norm": ".encoder.layer.{}.attention.LayerNorm",
+    },
+    defaults={"positions": 512, "positions_after": 1, "buckets": 32},
+)
+
 DISTILBERT = Family(
     "DistilBert",
     "distilbert",
@@ -131,6 +148,8 @@ FAMILIES = {
     "ernie": ERNIE,
     "roberta": ROBERTA,
     "xlm-roberta": replace(ROBERTA, architecture="XLMRoberta"),
+    "mpnet": MPNET,
+    "modernbert": MODERNBERT,
     "xlnet": XLNET,
     "elmo": ELMO,
     "openai-gpt": GPT,

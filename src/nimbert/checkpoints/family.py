@@ -23,9 +23,8 @@ _ACTIVATIONS: dict[str, Activation] = {
     "swish": "silu",
 }
 _SIZES = ("vocabulary", "width", "layers", "heads", "feed_forward", "positions")
-_MOST_LAYERS = 1000
+MOST_LAYERS = 1000
 _OLD_NAMES = {"weight": "gamma", "bias": "beta"}
-_FUSED = ("query", "key", "value")
 _OUTPUT_BIAS = "final_logits_bias"
 
 
@@ -33,6 +32,12 @@ def without_layer(weight: str) -> tuple[str, str | None]:
     """The name with "{}" for its layer's number, and that number."""
     layer = next((part for part in weight.split(".") if part.isdigit()), None)
     return weight.replace(f".{layer}.", ".{}."), layer
+
+
+def activation_named(name: str) -> Activation:
+    if name not in _ACTIVATIONS:
+        raise ValueError(f"the activation {name!r} is not supported")
+    return _ACTIVATIONS[name]
 
 
 def require_values(hub: Json, **values: object) -> None:
@@ -50,7 +55,7 @@ class Family:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     derive: Callable[[Json], Json] = lambda _: {}  # other fields; a ValueError names what is not supported
     aliases: tuple[str, ...] = ()  # under which a file may keep its one copy of the token table
-    convolutions: bool = False  # GPT's matrices are transposed, and query, key and value are one
+    convolutions: bool = False  # GPT's matrices are transposed
     unused_positions: int = 0  # BART's table starts with two
 
     def hub_name(self, weight: str) -> str:
@@ -68,8 +73,9 @@ class Family:
         if found is None:
             return None
         module = weight.split(".")[-2]
-        if self.convolutions and weight.startswith("blocks."):
-            return np.array_split(found.T, len(_FUSED))[_FUSED.index(module)] if module in _FUSED else found.T
+        if weight.startswith("blocks."):
+            parts = self._fused_with(weight)
+            return np.array_split(found.T if self.convolutions else found, len(parts))[parts.index(weight)]
         if self.hub_name(weight) == _OUTPUT_BIAS:
             return found.ravel()
         return found[self.unused_positions :] if module == "positions" else found
@@ -79,17 +85,21 @@ class Family:
         tensors = {}
         for weight, values in weights.items():
             name, module = self.hub_name(weight), weight.split(".")[-2]
-            if self.convolutions and weight.startswith("blocks."):
-                parts = (
-                    [weights[weight.replace(module, part)] for part in _FUSED]
-                    if module in _FUSED
-                    else [values]
-                )
-                values = np.concatenate(parts).T
+            if weight.startswith("blocks."):
+                if len(parts := self._fused_with(weight)) > 1:
+                    values = np.concatenate([weights[part] for part in parts])
+                values = values.T if self.convolutions else values
             elif module == "positions":
                 values = np.pad(values, ((self.unused_positions, 0), (0, 0)))
             tensors[name] = np.ascontiguousarray(values[None] if name == _OUTPUT_BIAS else values)
         return tensors
+
+    def _fused_with(self, weight: str) -> list[str]:
+        """A block's modules that have one name in `names` are stored as one, in that order."""
+        pattern, layer = without_layer(weight)
+        module, _, kind = pattern.rpartition(".")
+        alike = [ours for ours, theirs in self.names.items() if theirs == self.names.get(module)]
+        return [f"{ours.format(layer)}.{kind}" for ours in alike] or [weight]
 
     def _spellings(self, weight: str) -> Iterator[str]:
         yield from (name := self.hub_name(weight), name.removeprefix(f"{self.prefix}."))
@@ -105,15 +115,13 @@ class Family:
                 raise NimbertError(f"{where}: {self.keys[name]} must be a number, not {value!r}")
         try:
             fields = {**self.defaults, **stated, **self.derive(hub)}
+            fields["activation"] = activation_named(fields.get("activation", "gelu"))
         except (ValueError, TypeError) as error:
             raise NimbertError(f"{where}: {error}") from error
         for size in _SIZES:
             if type(fields.get(size)) is not int or fields[size] < 1:
                 raise NimbertError(f"{where}: {self.keys.get(size, size)} must be a positive whole number")
         uneven = fields["width"] % fields["heads"] and not fields.get("head_width")
-        if max(fields["layers"], fields.get("decoder_layers", 0)) > _MOST_LAYERS or uneven:
+        if max(fields["layers"], fields.get("decoder_layers", 0)) > MOST_LAYERS or uneven:
             raise NimbertError(f"{where}: the numbers of layers and heads are impossible")
-        activation = fields.pop("activation", "gelu")
-        if activation not in _ACTIVATIONS:
-            raise NimbertError(f"{where}: the activation {activation!r} is not supported")
-        return ModelConfig(**fields, activation=_ACTIVATIONS[activation])
+        return ModelConfig(**fields)

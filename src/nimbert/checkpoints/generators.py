@@ -132,6 +132,7 @@ T5 = Family(
     defaults={
         "positions": _T5_TOKENS,
         "position_kind": "relative",
+        "buckets": 32,
         "norm_first": True,
         "embedding_norm": False,
         "rms_norm": True,

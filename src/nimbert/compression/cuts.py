@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from nimbert.checkpoints.checkpoint import Checkpoint
+from nimbert.checkpoints.modernbert import layer_types
 from nimbert.memory import round_up
 from nimbert.models.bodies import body_shapes
 from nimbert.models.config import ModelConfig
@@ -65,6 +66,7 @@ def cut(parent: Checkpoint, task: Trainable, shape: Shape, sample: Encoded, fold
     }
     if shape.decoder_layers:  # T5's follow its encoder's, unless they are stated
         sizes[keys["decoder_layers"]] = shape.decoder_layers
+    sizes |= layer_types(network.config.local)
     weights = {name: x.detach().numpy() for name, x in network.weights.items() if name not in borrowed}
     write_model(folder, replace(parent, hub_config=parent.hub_config | sizes), task, weights)
 
@@ -79,14 +81,15 @@ def _depth(config: ModelConfig, stack: str) -> int:
 
 def _shallower(network: Network, stack: str) -> Iterator[Network]:
     """The network without each of the stack's layers in turn."""
-    depth = _depth(network.config, stack)
-    config = (
-        replace(network.config, decoder_layers=depth - 1)
-        if stack
-        else replace(network.config, layers=depth - 1)
-    )
-    for dropped in range(depth):
+    whole, depth = network.config, _depth(network.config, stack)
+    for dropped in range(not whole.first_norm, depth):  # no other layer can stand in for one without a norm
         kept = [layer for layer in range(depth) if layer != dropped]
+        local = whole.local[:dropped] + whole.local[dropped + 1 :]
+        config = (
+            replace(whole, decoder_layers=len(kept))
+            if stack
+            else replace(whole, layers=len(kept), local=local)
+        )
         yield Network(network.task, config, dict(_renumbered(network.weights, stack, kept)))
 
 
@@ -116,6 +119,7 @@ def _narrower(network: Network, sample: Encoded, count: int) -> Network:
             slopes = torch.autograd.grad(outputs, downs, torch.randn(outputs.shape, generator=random))
         importance += torch.stack([(a.detach() * b).sum(0) for a, b in zip(downs, slopes, strict=True)]) ** 2
     for name, units in zip(names, importance.topk(count).indices.sort().values, strict=True):
-        for part_name, axis in (("up.weight", 0), ("up.bias", 0), ("down.weight", 1)):
-            weights[f"{name}.{part_name}"] = weights[f"{name}.{part_name}"].detach().index_select(axis, units)
+        for ending, axis in (("up.weight", 0), ("up.bias", 0), ("gate.weight", 0), ("down.weight", 1)):
+            if (weight := f"{name}.{ending}") in weights:
+                weights[weight] = weights[weight].detach().index_select(axis, units)
     return Network(network.task, replace(network.config, feed_forward=count), weights)

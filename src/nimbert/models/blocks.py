@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from nimbert.backends.ops import Distances, Ops, Tensor
 from nimbert.models.config import ModelConfig
+from nimbert.models.positions import rotation
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -17,12 +18,15 @@ def attention(
     *,
     causal: bool = False,
     bias: Distances | None = None,
+    local: bool = False,
 ) -> Tensor:
     """`x`, plus what its tokens gather from each other, or from those of `context`."""
 
     def gather(x: Tensor) -> Tensor:
         q = ops.linear(x, f"{name}.query")
         k, v = (ops.linear(x if context is None else context, f"{name}.{part}") for part in ("key", "value"))
+        if config.position_kind == "rotary":
+            q, k = (ops.rotate(y, ops.input("positions"), rotation(config, local=local)) for y in (q, k))
         scale = (config.attention_width // config.heads) ** -0.5 if config.scaled_attention else 1.0
         return ops.attention(
             q,
@@ -34,6 +38,7 @@ def attention(
             tap=name,
             causal=causal,
             bias=bias,
+            reach=config.reach if local else 0,
         )
 
     return sub_layer(ops, config, name, x, gather, "output")
@@ -56,9 +61,13 @@ def norm(ops: Ops[Tensor], config: ModelConfig, name: str, x: Tensor, scale: flo
 def sub_layer(
     ops: Ops[Tensor], config: ModelConfig, name: str, x: Tensor, body: Callable[[Tensor], Tensor], last: str
 ) -> Tensor:
-    inner = body(norm(ops, config, f"{name}_norm", x) if config.norm_first else x)
+    inner = body(norm(ops, config, f"{name}_norm", x) if config.norm_first and _has_norm(config, name) else x)
     x = ops.linear(inner, f"{name}.{last}", dropout=config.dropout, residual=x)
     return x if config.norm_first else norm(ops, config, f"{name}_norm", x)
+
+
+def _has_norm(config: ModelConfig, sub_layer: str) -> bool:
+    return config.first_norm or sub_layer != "blocks.0.attention"
 
 
 def block_shapes(config: ModelConfig, name: str, attentions: tuple[str, ...]) -> Shapes:
@@ -71,8 +80,13 @@ def block_shapes(config: ModelConfig, name: str, attentions: tuple[str, ...]) ->
         shapes |= linear_shapes(f"{name}.feed_forward.{part}", width, config.feed_forward)
     shapes |= linear_shapes(f"{name}.feed_forward.down", config.feed_forward, width)
     for kind in (*attentions, "feed_forward"):
-        shapes |= norm_shapes(f"{name}.{kind}_norm", width)
+        if _has_norm(config, f"{name}.{kind}"):
+            shapes |= norm_shapes(f"{name}.{kind}_norm", width)
     return shapes
+
+
+def with_own_biases(config: ModelConfig, shapes: Shapes) -> Shapes:
+    return {name: shape for name, shape in shapes.items() if config.biases or not name.endswith(".bias")}
 
 
 def linear_shapes(name: str, inputs: int, outputs: int) -> Shapes:

@@ -36,11 +36,15 @@ class ModelConfig:
     head_width: int | None = None  # if the heads do not just share the width
     token_types: int = 0
     task_types: int = 0  # ERNIE 3.0
-    position_kind: Literal["learnt", "sinusoidal", "relative"] = "learnt"
+    position_kind: Literal["learnt", "sinusoidal", "relative", "rotary"] = "learnt"
     positions_after: int | None = None  # RoBERTa counts positions from its padding id
-    buckets: int = 32  # of relative positions
+    buckets: int = 0  # of distances, each with its own bias in attention
     farthest: int = 128  # the distance from which all share the last bucket
+    local: tuple[bool, ...] = ()  # for each layer, whether it sees only the tokens within `reach`
+    reach: int = 0
+    rotary_bases: tuple[float, float] = (0, 0)  # of the other layers, and of the local ones
     norm_first: bool = False  # before each sub-layer and at the end, not after each
+    first_norm: bool = True  # ModernBERT's first sub-layer makes do with the embeddings' norm
     embedding_norm: bool = True
     rms_norm: bool = False
     biases: bool = True
@@ -52,6 +56,8 @@ class ModelConfig:
     output_bias: bool = False
     activation: Activation = "gelu"
     head_activation: Activation | None = "tanh"  # of a classifier's hidden layer, if it has one
+    head_norm: bool = False  # every head starts as the one for words does: with a layer and a norm
+    head_pooling: Literal["first", "mean"] = "first"
     norm_eps: float = 1e-12
     dropout: float = 0.1
     attention_dropout: float = 0.1

@@ -1,8 +1,8 @@
-"""The two ways to tell a model where a token is without learning a vector for each place."""
+"""The ways to tell a model where a token is without learning a vector for each place."""
 
 import numpy as np
 
-from nimbert.backends.ops import Distances, Floats
+from nimbert.backends.ops import Distances, Floats, Rotation
 from nimbert.models.config import ModelConfig
 
 
@@ -10,6 +10,10 @@ def sinusoids(positions: int, width: int) -> Floats:
     """As Marian lays them out: all the sines, then all the cosines."""
     angles = np.arange(positions)[:, None] / 10_000 ** (np.arange(0, width, 2) / width)
     return np.hstack((np.sin(angles), np.cos(angles)[:, : width // 2])).astype(np.float32)
+
+
+def rotation(config: ModelConfig, *, local: bool) -> Rotation:
+    return Rotation(config.attention_width // config.heads, config.rotary_bases[local], config.positions)
 
 
 def distances(config: ModelConfig, table: str, *, causal: bool) -> Distances:

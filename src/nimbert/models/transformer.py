@@ -4,7 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 from nimbert.backends.ops import Distances, Ops, Tensor
-from nimbert.models.blocks import Shapes, attention, block_shapes, feed_forward, norm, norm_shapes
+from nimbert.models.blocks import (
+    Shapes,
+    attention,
+    block_shapes,
+    feed_forward,
+    norm,
+    norm_shapes,
+    with_own_biases,
+)
 from nimbert.models.config import ModelConfig
 from nimbert.models.positions import distances
 from nimbert.text.batch import SHIFTED, SOURCE
@@ -18,11 +26,17 @@ def encode(ops: Ops[Tensor], config: ModelConfig, *, keep: Keep | None = None, s
     """The last hidden state of every token, or of those that `keep` selects."""
     x = ops.tap(_embed(ops, config, "", side, "tokens"), "embeddings")
     bias = _bias(config, "", causal=config.causal)
-    for layer in range(config.layers):
+    # Where attention depends on a query's place, tokens can be set aside only after it.
+    keeps_early = not (bias or config.position_kind == "rotary")
+    for layer, local in enumerate(config.local or [False] * config.layers):
         name, context, last = f"blocks.{layer}", None, layer == config.layers - 1
-        if keep and last:
+        if keep and last and keeps_early:
             x, context = keep(x), x  # from here on, the other tokens are only keys and values
-        x = attention(ops, config, f"{name}.attention", x, context, causal=config.causal, bias=bias)
+        x = attention(
+            ops, config, f"{name}.attention", x, context, causal=config.causal, bias=bias, local=local
+        )
+        if keep and last and not keeps_early:
+            x = keep(x)
         x = feed_forward(ops, config, f"{name}.feed_forward", x)
         x = ops.tap(_finish(ops, config, "", x) if last else x, name)
     return x
@@ -39,7 +53,9 @@ def decode(ops: Ops[Tensor], config: ModelConfig, memory: Tensor, tokens: str = 
 
 
 def summarize(ops: Ops[Tensor], config: ModelConfig) -> Tensor:
-    """One vector for each sequence, from a token that has seen all of it."""
+    """One vector for each sequence, mostly from a token that has seen all of it."""
+    if config.head_pooling == "mean":
+        return ops.pool(encode(ops, config), "mean")
     if not config.writes:
         return encode(ops, config, keep=lambda x: ops.pool(x, "first"))
     x = encode(ops, config)
@@ -68,8 +84,7 @@ def _finish(ops: Ops[Tensor], config: ModelConfig, stack: str, x: Tensor, scale:
 
 
 def _bias(config: ModelConfig, stack: str, *, causal: bool) -> Distances | None:
-    relative = config.position_kind == "relative"
-    return distances(config, f"{stack}embeddings.distances", causal=causal) if relative else None
+    return distances(config, f"{stack}embeddings.distances", causal=causal) if config.buckets else None
 
 
 def hidden_state_taps(config: ModelConfig) -> list[str]:
@@ -91,13 +106,13 @@ def body_shapes(config: ModelConfig) -> Shapes:
         shapes |= {
             f"{stack}embeddings.{name}.weight": (rows, width) for name, rows in _other_tables(config).items()
         }
-        if config.position_kind == "relative":
+        if config.buckets:
             shapes[f"{stack}embeddings.distances.weight"] = config.buckets, config.heads
         shapes |= norm_shapes(f"{stack}embeddings.norm", width) if config.embedding_norm else {}
         for layer in range(layers):
             shapes |= block_shapes(config, f"{stack}blocks.{layer}", attentions)
         shapes |= norm_shapes(f"{stack}norm", width) if config.norm_first else {}
-    return {name: shape for name, shape in shapes.items() if config.biases or not name.endswith(".bias")}
+    return with_own_biases(config, shapes)
 
 
 def output_shapes(config: ModelConfig) -> Shapes:
@@ -120,7 +135,7 @@ def _other_tables(config: ModelConfig) -> dict[str, int]:
     """The embedding tables beside the tokens', each named after the input that indexes it."""
     rows = {
         "types": config.token_types,
-        "positions": 0 if config.position_kind == "relative" else config.positions,
+        "positions": 0 if config.position_kind in ("relative", "rotary") else config.positions,
         "tasks": config.task_types,
     }
     return {table: count for table, count in rows.items() if count}

@@ -20,8 +20,9 @@ from nimbert.pretraining import masking
 from nimbert.pretraining.cutting import across_documents, pair_at, within_documents
 from nimbert.pretraining.masking import Flags, with_targets
 from nimbert.pretraining.store import Arrays
-from nimbert.tasks.fill import word_head, word_head_shapes
+from nimbert.tasks.fill import word_head
 from nimbert.tasks.next_sentence import NextSentence
+from nimbert.tasks.shared import transform_shapes
 from nimbert.tasks.task import Stages
 from nimbert.text.batch import PICKED, SOURCE, TARGETS, Batch, Encoded, Indexes, bounds_of, ranges
 from nimbert.text.marks import mark_ids, special_ids
@@ -122,7 +123,7 @@ class MaskedWords(Pretext):
         return ops.join(surprise, x) if self.pairs else surprise
 
     def head_shapes(self, config: ModelConfig) -> Shapes:
-        return super().head_shapes(config) | word_head_shapes(config)
+        return super().head_shapes(config) | transform_shapes(config)
 
 
 @dataclass(frozen=True)

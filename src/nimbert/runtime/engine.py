@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nimbert import cache, messages
@@ -15,6 +15,7 @@ from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import Checkpoint
 from nimbert.errors import NimbertError, require
 from nimbert.generation.settings import Decoding
+from nimbert.memory import round_up
 from nimbert.models.bodies import body_shapes, encode
 from nimbert.models.transformer import next_token_logits
 from nimbert.runtime.calibrate import Calibrator
@@ -31,6 +32,7 @@ from nimbert.text.tokenizer import Text
 
 log = logging.getLogger("nimbert")
 _PROBE_CHARACTERS, _PROBE_TOKENS = 400, 24
+_TAPPED_TOKENS = 512
 
 
 class Engine:
@@ -47,7 +49,7 @@ class Engine:
         self._packer = Packer(self.weights, checkpoint.digest, self.isa, checkpoint.files.check)
         self._pipelines: dict[Task, Pipeline] = {}
         self._decoder: Decoder | None = None
-        self._tapped: dict[Collection[str], Program] = {}
+        self._tapped: dict[object, Program] = {}
 
     def load_head(self, task: Task) -> None:
         if task not in self._heads:
@@ -147,8 +149,10 @@ class Engine:
     def tapped(self, windows: Batch, taps: tuple[str, ...]) -> dict[str, Floats]:
         """The encoder's tapped tensors, in fp32."""
         self.checkpoint.files.check()
-        if taps not in self._tapped:
-            config = self.checkpoint.config
-            graph = record(lambda ops: encode(ops, config), self.weights, config.max_tokens, taps)
-            self._tapped[taps] = Program(graph, self._packer, {})
-        return self._tapped[taps].run(windows, self.threads)
+        config = self.checkpoint.config
+        # Each row of attention has room for this many keys.
+        longest = min(config.max_tokens, round_up(int(windows.lengths.max()), _TAPPED_TOKENS))
+        if (program := self._tapped.get((taps, longest))) is None:
+            graph = record(lambda ops: encode(ops, config), self.weights, longest, taps)
+            self._tapped = {(taps, longest): (program := Program(graph, self._packer, {}))}
+        return program.run(windows, self.threads)

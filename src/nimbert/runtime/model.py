@@ -33,6 +33,8 @@ from nimbert.text.windows import Long
 if TYPE_CHECKING:
     from nimbert.runtime.module import Module
 
+_MOST_INSPECTED = 2048  # tokens; the maps grow with their square
+
 
 @dataclass(frozen=True, slots=True)
 class Inspection:
@@ -262,11 +264,10 @@ class Model:
         config, tokenizer = self.checkpoint.config, self.checkpoint.tokenizer
         if config.needs_torch:
             raise NimbertError("inspect is for the models that the engine runs, so not for XLNet or ELMo")
-        encoded = tokenizer.encode(next(slabs([text], pairs=None)), self.checkpoint.max_tokens)
+        limit = min(self.checkpoint.max_tokens, _MOST_INSPECTED)
+        encoded = tokenizer.encode(next(slabs([text], pairs=None)), limit)
         if encoded.long:
-            raise NimbertError(
-                f"inspect shows one window, and this text has over {self.checkpoint.max_tokens} tokens"
-            )
+            raise NimbertError(f"inspect shows one window, and this text has over {limit} tokens")
         states, attention, count = hidden_state_taps(config), attention_taps(config), encoded.windows.rows
         seen = self.runner.engine.tapped(encoded.windows, (*states, *attention))
         return Inspection(

@@ -15,9 +15,9 @@ from nimbert.data import Example
 from nimbert.data.spans import Span
 from nimbert.errors import NimbertError
 from nimbert.metrics.answers import AnswerScores, evaluate_answers, match
-from nimbert.models.blocks import Shapes, linear_shapes
+from nimbert.models.blocks import Shapes
 from nimbert.models.config import ModelConfig
-from nimbert.tasks.shared import as_queries, softmax
+from nimbert.tasks.shared import as_queries, softmax, token_head, token_shapes
 from nimbert.tasks.task import Detail, Mistake, Outputs, Rows, Trainable
 from nimbert.text.batch import READ, Encoded
 from nimbert.text.reading import Reading
@@ -68,10 +68,10 @@ class Extract(Trainable):
         return {"architectures": [base.family.architecture + self._ending(base)]}
 
     def head(self, ops: Ops[Tensor], features: Tensor, config: ModelConfig) -> Tensor:
-        return ops.linear(features, "head.output.span")
+        return token_head(ops, features, config, "head.output.span")
 
     def head_shapes(self, config: ModelConfig) -> Shapes:
-        return linear_shapes("head.output.span", config.width, 2)
+        return token_shapes(config, "head.output.span", 2)
 
     def probes(self, texts: list[Text]) -> list[Text]:
         return as_queries(texts)

@@ -21,8 +21,8 @@ from nimbert.metrics.corrections import CorrectionScores, Edits, evaluate_correc
 from nimbert.models.blocks import Shapes
 from nimbert.models.config import ModelConfig
 from nimbert.models.transformer import TOKEN_TABLE
-from nimbert.tasks.fill import has_word_head, word_head, word_head_shapes, word_outputs
-from nimbert.tasks.shared import softmax
+from nimbert.tasks.fill import has_word_head, word_head, word_outputs
+from nimbert.tasks.shared import softmax, transform_shapes
 from nimbert.tasks.task import Detail, Mistake, Outputs, Rows, Trainable
 from nimbert.text.batch import READ, Encoded, Indexes
 from nimbert.text.reading import Reading
@@ -84,7 +84,7 @@ class Correct(Trainable):
         return word_head(ops, features, config, "head.characters")
 
     def head_shapes(self, config: ModelConfig) -> Shapes:
-        return word_head_shapes(config)
+        return transform_shapes(config)
 
     def borrowed_weights(self, checkpoint: Checkpoint) -> Weights:
         matrix, bias = word_outputs(checkpoint).values()

@@ -12,17 +12,18 @@ from numpy.typing import NDArray
 
 from nimbert.backends.ops import Floats, Ops, Tensor, Weights
 from nimbert.checkpoints.checkpoint import Checkpoint
-from nimbert.models.blocks import Shapes, linear_shapes, norm_shapes
+from nimbert.models.blocks import Shapes
 from nimbert.models.config import ModelConfig
 from nimbert.models.transformer import TOKEN_TABLE
-from nimbert.tasks.shared import softmax
+from nimbert.tasks.shared import softmax, transform, transform_shapes
 from nimbert.tasks.task import Detail, Outputs, Task
 from nimbert.text.batch import READ, Encoded
 from nimbert.text.reading import Reading
 from nimbert.text.tokenizer import Text
 
 USUAL_CANDIDATES, MOST_CANDIDATES = 5, 100
-_MASKS = ("[MASK]", "<mask>")
+_MASKS = ("<mask>", "[MASK]")  # MPNet has both, and knows the first
+_BIASES = ("head.vocabulary.bias", "head.untied.bias")  # files may hold only one
 ANY_MASK = re.compile("|".join(map(re.escape, _MASKS)))
 
 
@@ -57,7 +58,7 @@ class Fill(Task):
         return word_head(ops, features, config, "head.vocabulary")
 
     def head_shapes(self, config: ModelConfig) -> Shapes:
-        return word_head_shapes(config)
+        return transform_shapes(config)
 
     def borrowed_weights(self, checkpoint: Checkpoint) -> Weights:
         return dict(
@@ -105,24 +106,17 @@ class Fill(Task):
 
 
 def has_word_head(checkpoint: Checkpoint) -> bool:
-    return checkpoint.has("head.transform.weight")
+    return checkpoint.has("head.transform.weight") and any(map(checkpoint.has, _BIASES))
 
 
 def word_head(ops: Ops[Tensor], features: Tensor, config: ModelConfig, output: str) -> Tensor:
-    hidden = ops.linear(features, "head.transform", activation=config.activation)
-    return ops.linear(ops.layer_norm(hidden, "head.norm", config.norm_eps), output)
-
-
-def word_head_shapes(config: ModelConfig) -> Shapes:
-    return linear_shapes("head.transform", config.width, config.width) | norm_shapes(
-        "head.norm", config.width
-    )
+    return ops.linear(transform(ops, features, config), output)
 
 
 def word_outputs(checkpoint: Checkpoint) -> dict[str, Floats]:
     """The output layer's matrix, which is mostly the token table again, and its bias."""
     tied, size = checkpoint.config.tied, checkpoint.config.vocabulary
     matrix, width = TOKEN_TABLE if tied else "head.untied.weight", checkpoint.config.width
-    biases = ["head.vocabulary.bias", "head.untied.bias"][:: 1 if tied else -1]  # files may hold only one
+    biases = _BIASES[:: 1 if tied else -1]
     bias = next(filter(checkpoint.has, biases), biases[0])
     return checkpoint.weights({matrix: (size, width), bias: (size,)})

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from nimbert.backends.ops import Floats, Ops, Tensor
 from nimbert.checkpoints.checkpoint import Checkpoint
-from nimbert.models.blocks import Shapes, linear_shapes
+from nimbert.models.blocks import Shapes, linear_shapes, norm_shapes, with_own_biases
 from nimbert.models.config import ModelConfig
 from nimbert.tasks.task import Trainable
 from nimbert.text.tokenizer import Text
@@ -46,6 +46,8 @@ class Pooled(Trainable):
 
 def pooled_head(ops: Ops[Tensor], features: Tensor, config: ModelConfig, output: str) -> Tensor:
     text = ops.pool(features, "mean")
+    if config.head_norm:
+        return ops.linear(ops.dropout(transform(ops, text, config), "head", config.head_dropout), output)
     if config.head_activation is None:
         return ops.linear(text, output)
     hidden = ops.linear(text, "head.hidden", activation=config.head_activation, dropout=config.head_dropout)
@@ -53,10 +55,38 @@ def pooled_head(ops: Ops[Tensor], features: Tensor, config: ModelConfig, output:
 
 
 def pooled_shapes(config: ModelConfig, output: str, count: int) -> Shapes:
+    if config.head_norm:
+        return token_shapes(config, output, count)
     if config.head_activation is None:
         return {f"{output}.weight": (count, config.width)}
     return linear_shapes("head.hidden", config.width, config.width) | linear_shapes(
         output, config.width, count
+    )
+
+
+def token_head(
+    ops: Ops[Tensor], features: Tensor, config: ModelConfig, output: str, dropout: float = 0
+) -> Tensor:
+    x = transform(ops, features, config) if config.head_norm else features
+    return ops.linear(ops.dropout(x, "head", dropout), output)
+
+
+def token_shapes(config: ModelConfig, output: str, count: int) -> Shapes:
+    return (transform_shapes(config) if config.head_norm else {}) | linear_shapes(output, config.width, count)
+
+
+def transform(ops: Ops[Tensor], x: Tensor, config: ModelConfig) -> Tensor:
+    """What comes before the scores of words."""
+    activation = config.head_activation if config.head_norm else config.activation
+    return ops.layer_norm(
+        ops.linear(x, "head.transform", activation=activation), "head.norm", config.norm_eps
+    )
+
+
+def transform_shapes(config: ModelConfig) -> Shapes:
+    width = config.width
+    return with_own_biases(
+        config, linear_shapes("head.transform", width, width) | norm_shapes("head.norm", width)
     )
 
 

@@ -17,9 +17,9 @@ from nimbert.data.labels import LabelIndex, label_names
 from nimbert.data.spans import Span
 from nimbert.errors import NimbertError
 from nimbert.metrics.sets import EntityScores, evaluate_entities
-from nimbert.models.blocks import Shapes, linear_shapes
+from nimbert.models.blocks import Shapes
 from nimbert.models.config import ModelConfig
-from nimbert.tasks.shared import rarest, softmax
+from nimbert.tasks.shared import rarest, softmax, token_head, token_shapes
 from nimbert.tasks.task import Detail, Mistake, Outputs, Trainable
 from nimbert.text.batch import READ, Encoded, Indexes
 from nimbert.text.reading import Reading
@@ -68,10 +68,10 @@ class Tag(Trainable):
         return list(schemes.meanings(self.tags).values())
 
     def head(self, ops: Ops[Tensor], features: Tensor, config: ModelConfig) -> Tensor:
-        return ops.linear(ops.dropout(features, "head", config.dropout), "head.output.tags")
+        return token_head(ops, features, config, "head.output.tags", config.dropout)
 
     def head_shapes(self, config: ModelConfig) -> Shapes:
-        return linear_shapes("head.output.tags", config.width, len(self.tags))
+        return token_shapes(config, "head.output.tags", len(self.tags))
 
     def changed_answers(self, exact: Floats, approximate: Floats) -> float:
         return np.count_nonzero(exact.argmax(1) != approximate.argmax(1)) / max(len(exact), 1)

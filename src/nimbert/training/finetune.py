@@ -147,7 +147,9 @@ def _initial_weights(base: Checkpoint, task: Trainable, seed: int) -> dict[str, 
     }
     random = np.random.default_rng(seed)
     fresh = {
-        name: random.normal(0, _INITIAL_DEVIATION if len(shape) == 2 else 0, shape).astype(np.float32)
+        name: random.normal(name == "head.norm.weight", _INITIAL_DEVIATION * (len(shape) == 2), shape).astype(
+            np.float32
+        )
         for name, shape in head.items()
     }
     return fresh | base.weights(body_shapes(base.config) | kept)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from nimbert.backends.ops import SURPRISES, Activation, Distances, Forward, Reduction, Weights
+from nimbert.backends.ops import SURPRISES, Activation, Distances, Forward, Reduction, Rotation, Weights
 from nimbert.text.batch import SOURCE, Batch
 
 Rows = Literal["rows", "sequences", "source"]  # what of the batch a tensor has a row for
@@ -124,6 +124,9 @@ class _Recorder:
     def multiply(self, x: Node, gate: Node) -> Node:
         return self._add(Node("multiply", x.rows, x.width, (x, gate)))
 
+    def rotate(self, x: Node, positions: Node, rotation: Rotation) -> Node:
+        return self._add(Node("rotate", x.rows, x.width, (x, positions), options={"rotation": rotation}))
+
     def dropout(self, x: Node, name: str, rate: float) -> Node:
         if not (self._training and rate):
             return x
@@ -141,11 +144,19 @@ class _Recorder:
         tap: str,
         causal: bool = False,
         bias: Distances | None = None,
+        reach: int = 0,
     ) -> Node:
         sources: tuple[Node, ...] = (q, k, v)
         if tap in self._taps:
             sources += (self.tap(self._add(Node("blank", q.rows, self._longest * heads)), tap),)
-        options = {"heads": heads, "scale": scale, "dropout": dropout, "causal": causal, "bias": bias}
+        options = {
+            "heads": heads,
+            "scale": scale,
+            "dropout": dropout,
+            "causal": causal,
+            "bias": bias,
+            "reach": reach,
+        }
         if self._cached and (causal or q.rows != k.rows):
             self._add(
                 Node(

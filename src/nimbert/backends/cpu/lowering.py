@@ -67,10 +67,15 @@ class Lowering(Schedule):
     def _layer_norm(self, node: Node) -> None:
         (x,) = node.sources
         gain = self._weight(f"{node.name}.weight")
-        bias = self._weight(f"{node.name}.bias") if node.options["centred"] else None
+        bias = self._weight(name) if (name := f"{node.name}.bias") in self._weights else np.zeros_like(gain)
         self._call(
             LayerNorm(x.width, **node.options), x, self.places[x], gain, bias, self._place(node, over=x)
         )
+
+    def _rotate(self, node: Node) -> None:
+        super()._rotate(node)
+        if node.sources[0] in self._rough:
+            self._rough.add(node)
 
     def _attention(self, node: Node) -> None:
         q, k, v, *shown = (self.places[source] for source in node.sources)

@@ -19,6 +19,7 @@ from nimbert.text.batch import Batch, even_parts
 
 CHUNK_ROWS = 192  # enough to pay for reading the weights; few enough to stay in cache
 _FEWEST_ROWS = 96  # with fewer for each thread, they do better to share the weights than the rows
+_USUAL_LONGEST = 1024  # a workspace grows for a longer sequence only when one comes
 Outputs = dict[str, Floats]
 
 
@@ -83,7 +84,9 @@ class Program:
     def _workspace(self, rows: int) -> Workspace:
         space = threads.take(self._idle)
         if space is None or space.capacity < rows:
-            space = Workspace(self._lowering, self._isa, max(rows, CHUNK_ROWS + self.graph.longest))
+            space = Workspace(
+                self._lowering, self._isa, max(rows, CHUNK_ROWS + min(self.graph.longest, _USUAL_LONGEST))
+            )
         return space
 
 

@@ -13,9 +13,9 @@ from nimbert.backends.cpu.graph import Graph, Node, Rows
 from nimbert.backends.cpu.kernels.attention import distances_covered
 from nimbert.backends.cpu.kernels.layout import stride
 from nimbert.backends.cpu.kernels.moves import Columns, Gather
-from nimbert.backends.cpu.kernels.rows import Embed, Multiply, Pool
+from nimbert.backends.cpu.kernels.rows import Embed, Multiply, Pool, Rotate
 from nimbert.backends.cpu.kernels.scores import Surprise
-from nimbert.backends.ops import Distances, Floats, Weights
+from nimbert.backends.ops import Distances, Floats, Weights, turns
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +122,15 @@ class Schedule:
     def _multiply(self, node: Node) -> None:
         x, gate = node.sources
         self._call(Multiply(node.width), node, self.places[x], self.places[gate], self._place(node, over=x))
+
+    def _rotate(self, node: Node) -> None:
+        x = node.sources[0]
+        self._turn(node, self.places[x], self._place(node, over=x), back=False)
+
+    def _turn(self, node: Node, x: Buffer, out: Buffer, *, back: bool) -> None:
+        rotation = node.options["rotation"]
+        kernel = Rotate(node.width, rotation.head_width, rotation.positions, back)
+        self._call(kernel, node, self.places[node.sources[1]], turns(rotation), x, out)
 
     def _surprise(self, node: Node) -> None:
         logits, ids = node.sources

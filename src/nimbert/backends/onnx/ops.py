@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from nimbert.backends.ops import Activation, Distances, Reduction, Weights
+from nimbert.backends.ops import Activation, Distances, Reduction, Rotation, Weights, turns
 
 OPSET = 17
 IDS, MASK, TYPES = "input_ids", "attention_mask", "token_type_ids"
@@ -103,8 +104,23 @@ class OnnxOps:
         self, x: Padded, name: str, eps: float, *, centred: bool = True, scale: float = 1.0
     ) -> Padded:
         assert centred and scale == 1, "no encoder has another kind"
-        gain, bias = (self._weight(f"{name}.{part}") for part in ("weight", "bias"))
-        return replace(x, name=self.node("LayerNormalization", x.name, gain, bias, epsilon=eps))
+        own = (self._weight(part) for part in (f"{name}.weight", f"{name}.bias") if part in self._weights)
+        return replace(x, name=self.node("LayerNormalization", x.name, *own, epsilon=eps))
+
+    def multiply(self, x: Padded, gate: Padded) -> Padded:
+        return replace(x, name=self.node("Mul", x.name, gate.name))
+
+    def rotate(self, x: Padded, positions: Padded, rotation: Rotation) -> Padded:
+        node = self.node
+        places = node("Min", positions.name, rotation.positions - 1)  # padding may count one further
+        cosine, sine = (
+            node("Gather", self._constant(f"{rotation} {part}", turns(rotation)[:, None, None, part]), places)
+            for part in range(2)
+        )
+        halves = node("Reshape", x.name, [0, 0, -1, 2, rotation.head_width // 2])
+        across = node("Mul", node("Gather", halves, [1, 0], axis=3), np.array([[-1], [1]], np.float32))
+        turned = node("Add", node("Mul", halves, cosine), node("Mul", across, sine))
+        return replace(x, name=node("Reshape", turned, [0, 0, -1]))
 
     def dropout(self, x: Padded, name: str, rate: float) -> Padded:
         return x
@@ -121,17 +137,31 @@ class OnnxOps:
         tap: str,
         causal: bool = False,
         bias: Distances | None = None,
+        reach: int = 0,
     ) -> Padded:
-        assert not (causal or bias), "no encoder has those"
+        assert not causal, "no encoder is"
         node = self.node
 
         def by_head(x: Padded, order: list[int]) -> str:
             return node("Transpose", node("Reshape", x.name, [0, 0, heads, -1]), perm=order)
 
         scores = node("Mul", node("MatMul", by_head(q, [0, 2, 1, 3]), by_head(k, [0, 2, 3, 1])), scale)
+        if bias:
+            farthest, table = len(bias.buckets) // 2, self._weights[f"{bias.table}.weight"]
+            by_distance = self._constant(bias.table, table[list(bias.buckets)].T)
+            rows = node("Add", node("Clip", self._behind, -farthest, farthest), farthest)
+            scores = node("Add", scores, node("Gather", by_distance, rows, axis=1))
+        if reach:
+            scores = node("Where", node("Greater", node("Abs", self._behind), reach), _UNSEEN, scores)
         weights = node("Softmax", node("Add", scores, node("Unsqueeze", self._bans, [1, 2])))
         mixed = node("Transpose", node("MatMul", weights, by_head(v, [0, 2, 1, 3])), perm=[0, 2, 1, 3])
         return replace(q, name=node("Reshape", mixed, [0, 0, -1]))
+
+    @cached_property
+    def _behind(self) -> str:
+        """(queries, keys): how far behind each query each key is."""
+        places = self.node("Range", 0, self.node("Gather", self.node("Shape", IDS), 1), 1)
+        return self.node("Sub", self.node("Unsqueeze", places, [1]), places)
 
     def pool(self, x: Padded, how: Reduction) -> Padded:
         node = self.node

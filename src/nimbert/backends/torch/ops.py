@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from nimbert.backends.dropout import ROW_KEYS, column_keys, threshold
-from nimbert.backends.ops import Activation, Distances, Reduction
+from nimbert.backends.ops import Activation, Distances, Reduction, Rotation, turns
 from nimbert.backends.torch.layout import Layout
 from nimbert.memory import round_up
 from nimbert.text.batch import SOURCE, Indexes
@@ -29,6 +29,7 @@ _USE_ONEDNN = torch.backends.mkldnn.is_available() and "AMD" in torch.cpu.get_ca
     "cpu_name", ""
 )
 _FEWEST_ROWS_FOR_ONEDNN, _NARROWEST_FOR_ONEDNN = 128, 256  # below these, converting costs more than it saves
+_LONGEST_SQUARE, _QUERIES_AT_ONCE = 512, 256  # beyond the first, not all scores are held at once
 
 
 @dataclass(frozen=True)
@@ -87,11 +88,17 @@ class TorchOps:
         if not centred:
             return replace(x, rows=functional.rms_norm(x.rows, [len(gain)], gain, eps))
         return replace(
-            x, rows=functional.layer_norm(x.rows, gain.shape, gain, self._weights[f"{name}.bias"], eps)
+            x, rows=functional.layer_norm(x.rows, gain.shape, gain, self._weights.get(f"{name}.bias"), eps)
         )
 
     def multiply(self, x: Packed, gate: Packed) -> Packed:
         return replace(x, rows=x.rows * gate.rows)
+
+    def rotate(self, x: Packed, positions: Packed, rotation: Rotation) -> Packed:
+        cosine, sine = _turns_on(x.rows.device, rotation)[positions.rows, None].unbind(2)
+        a, b = torch.unflatten(x.rows, 1, (-1, 2, rotation.head_width // 2)).unbind(2)
+        turned = torch.stack((a * cosine - b * sine, b * cosine + a * sine), 2)
+        return replace(x, rows=turned.flatten(1).to(x.rows.dtype))
 
     def dropout(self, x: Packed, name: str, rate: float) -> Packed:
         if x.keys is None or not rate:
@@ -111,22 +118,28 @@ class TorchOps:
         tap: str,
         causal: bool = False,
         bias: Distances | None = None,
+        reach: int = 0,
     ) -> Packed:
-        dropping = dropout and q.keys is not None
-        if not (dropping or causal or bias) and _flash_takes(q.rows, heads):
+        plain = not ((dropout and q.keys is not None) or causal or bias)
+        if plain and not reach and _flash_takes(q.rows, heads):
             return replace(q, rows=_attend_packed(q, k, v, heads, scale))
 
         queries, keys, values = (by_head(x, heads) for x in (q, k, v))
+        if plain and k.layout.longest > _LONGEST_SQUARE:
+            mixed = _attend_long(queries, keys, values, k.layout.present, scale, reach)
+            return replace(q, rows=q.layout.unpad(mixed.transpose(1, 2).flatten(2)))
         scores = (queries * scale) @ keys.mT
-        if causal or bias:
+        if causal or bias or reach:
             behind = np.arange(q.layout.longest)[:, None] - np.arange(k.layout.longest)
             if bias:
                 buckets = torch.from_numpy(bias.rows(behind)).to(scores.device)
                 scores = scores + functional.embedding(
                     buckets, self._weights[f"{bias.table}.weight"]
                 ).permute(2, 0, 1)
-            if causal:
-                scores.masked_fill_(torch.from_numpy(behind < 0).to(scores.device), -torch.inf)
+            if causal or reach:
+                unseen = behind < 0 if causal else abs(behind) > reach
+                # Not infinite, since a query that is padding may be left with no key.
+                scores.masked_fill_(torch.from_numpy(unseen).to(scores.device), torch.finfo(scores.dtype).min)
         return self._mixed(scores, q, k, values, dropout, tap)
 
     def _mixed(
@@ -193,6 +206,25 @@ def _column_keys(site: str, count: int, device: torch.device) -> Tensor:
 @lru_cache(1024)
 def _keys_on(device: torch.device, site: str, count: int) -> Tensor:
     return torch.from_numpy(column_keys(site, count)).to(device)
+
+
+@lru_cache(8)
+def _turns_on(device: torch.device, rotation: Rotation) -> Tensor:
+    return torch.from_numpy(turns(rotation)).to(device)
+
+
+def _attend_long(q: Tensor, k: Tensor, v: Tensor, present: Tensor, scale: float, reach: int) -> Tensor:
+    """In memory linear in the length."""
+    attend, seen = partial(functional.scaled_dot_product_attention, scale=scale), present[:, None, None]
+    if not reach:
+        return attend(q, k, v, seen)
+    places, parts = torch.arange(q.shape[2], device=q.device), []
+    for first in range(0, len(places), _QUERIES_AT_ONCE):
+        own = slice(first, first + _QUERIES_AT_ONCE)
+        near = slice(max(0, first - reach), own.stop + reach)
+        within = (places[own, None] - places[near]).abs() <= reach
+        parts.append(attend(q[:, :, own], k[:, :, near], v[:, :, near], seen[..., near] & within))
+    return torch.cat(parts, 2)
 
 
 def _flash_takes(x: Tensor, heads: int) -> bool:

@@ -32,6 +32,7 @@ from nimbert.backends.cpu.kernels.layout import LANES, Bounds, share, stride
 from nimbert.backends.cpu.kernels.masks import Mask
 from nimbert.backends.cpu.kernels.maths import exp2, interleave, maximum, minimum, transpose
 from nimbert.backends.cpu.kernels.operands import (
+    MOST_ROUNDED_KEYS,
     TOP_WEIGHT,
     Head,
     Operands,
@@ -88,6 +89,17 @@ class Place:
 
 
 @dataclass(frozen=True)
+class Block:
+    """Some of a place's queries, and the keys that any of them sees."""
+
+    first: Value
+    queries: Value
+    lanes: int
+    first_key: Value
+    keys: Value
+
+
+@dataclass(frozen=True)
 class Dropping:
     keep: Callable[[Value, Value], Value] = lambda _, weights: weights
     gain: Number = 1.0
@@ -104,6 +116,7 @@ class Attention:
     dropout: bool
     causal: bool
     biased: bool
+    reach: int
 
     @classmethod
     def of(
@@ -121,7 +134,7 @@ class Attention:
             options["heads"],
             (training and bool(options["dropout"]), options["causal"], bool(options["bias"])),
         )
-        return cls(heads, width // heads, options["scale"], longest, precise, shown, *flags)
+        return cls(heads, width // heads, options["scale"], longest, precise, shown, *flags, options["reach"])
 
     @property
     def scratch(self) -> int:
@@ -140,22 +153,32 @@ class Attention:
         tables = arguments.addresses(I32, I32, I32, I32, *[F32] * 7)
         biases, q, k, v, scratch, out, shown = tables[4:]
         inverses, transposed, scores = self._areas(scratch, part)
+
+        def attend(place: Place, whole: Operands) -> None:
+            for block in self._blocks(place):
+                operands, keys, lanes = whole.from_key(block.first_key), block.keys, block.lanes
+                score(operands, block.first, transposed, keys, scores, lanes)
+                adjusted = self._adjust(operands, scores, biases, place, block)
+                totals = self._softmax(adjusted, scores, keys, lanes, self._dropping(place, block))
+                inverses[0] = operands.value_unit / totals
+                rows = out + (place.corner + block.first * self._stride)
+                self._mix(operands, scores, inverses, keys, rows, block.queries, lanes)
+                if self.probabilities:
+                    self._show(scores, inverses, shown + place.index, place.first + block.first, block)
+
         for place in self._places(tables[:4], part, parts):
             floats = place.head(q, k, v)
             if self.precise or not target().integer_attention:
-                operands = in_place(floats)
-            else:
-                operands = rounded(floats, inverses + self._block_words, self.longest)
-            for done, count, lanes in query_blocks(place.queries):
-                keys = self._keys_seen(place, done + count)
-                score(operands, done, transposed, keys, scores, lanes)
-                adjusted = self._adjust(operands, scores, biases, place, done, keys, lanes)
-                totals = self._softmax(adjusted, scores, keys, lanes, self._dropping(place, done, lanes))
-                inverses[0] = operands.value_unit / totals
-                rows = out + (place.corner + done * self._stride)
-                self._mix(operands, scores, inverses, keys, rows, count, lanes)
-                if self.probabilities:
-                    self._show(scores, inverses, keys, shown + place.index, place.first + done, count, lanes)
+                attend(place, in_place(floats))
+                continue
+            most = 2 * self.reach + MOST_QUERIES + 1 if self.reach else self.longest
+            summed = minimum(place.keys, most)
+            operands = rounded(floats, inverses + self._block_words, self.longest, summed)
+            with when(summed < MOST_ROUNDED_KEYS + 1):
+                attend(place, operands)
+            if most > MOST_ROUNDED_KEYS:
+                with when(summed > MOST_ROUNDED_KEYS):
+                    attend(place, operands.with_float_values(floats))
 
     def _areas(self, scratch: Pointer, part: Value) -> tuple[Pointer, Pointer, Pointer]:
         inverses = scratch + part * self.scratch
@@ -187,39 +210,45 @@ class Attention:
                     head * len(distances_covered(self.longest)) + self.longest,
                 )
 
+    def _blocks(self, place: Place) -> Iterator[Block]:
+        for first, queries, lanes in query_blocks(place.queries):
+            near = self.reach and not self.probabilities
+            first_key = maximum(first - self.reach, 0) // 2 * 2 if near else constant(0, I64)
+            yield Block(first, queries, lanes, first_key, self._keys_seen(place, first + queries) - first_key)
+
     def _keys_seen(self, place: Place, queries: Value) -> Value:
-        return queries if self.causal and not self.probabilities else place.keys
+        """Where those end that a place's first queries see."""
+        if self.probabilities or not (self.causal or self.reach):
+            return place.keys
+        return queries if self.causal else minimum(queries + self.reach, place.keys)
 
     def _adjust(
-        self,
-        operands: Operands,
-        scores: Pointer,
-        biases: Pointer,
-        place: Place,
-        done: Value,
-        keys: Value,
-        lanes: int,
+        self, operands: Operands, scores: Pointer, biases: Pointer, place: Place, block: Block
     ) -> Operands:
-        """Add the biases, and hide the keys ahead. That leaves the scores as floats."""
-        if not (self.causal or self.biased):
+        """Add the biases, and hide the keys that are ahead or too far. That leaves the scores as floats."""
+        if not (self.causal or self.biased or self.reach):
             return operands
-        for key in loop(0, keys):
+        lanes = block.lanes
+        for key in loop(0, block.keys):
             x = scores.view(operands.scoring.sum).load(key * lanes, lanes).to(F32) * operands.score_unit
+            first_behind = block.first - block.first_key - key
+            behind = constant(list(range(lanes)), I32) + first_behind.to(I32)
             if self.biased:
-                x += biases.load(place.biases + (done - key), lanes) * (1 / self.scale)
+                x += biases.load(place.biases + first_behind, lanes) * (1 / self.scale)
             if self.causal:
-                x = select(constant(list(range(lanes)), I32) < (key - done).to(I32), UNSEEN, x)
+                x = select(behind < 0, UNSEEN, x)
+            if self.reach:
+                x = select((behind < -self.reach) | (behind > self.reach), UNSEEN, x)
             scores[key * lanes] = x
         return replace(operands, scoring=FLOATS, score_unit=1.0)
 
-    def _dropping(self, place: Place, done: Value, lanes: int) -> Dropping:
+    def _dropping(self, place: Place, block: Block) -> Dropping:
         """Dropout for a block of queries, as a function of a key and its weights. It does not rescale."""
         if (mask := place.mask) is None:
             return Dropping()
-        rows = mask.rows.load(place.first + done, lanes)
-        return Dropping(
-            lambda key, x: mask.keep(x, rows, mask.columns[key * self.heads + place.index]), mask.gain
-        )
+        rows = mask.rows.load(place.first + block.first, block.lanes)
+        columns = mask.columns + (block.first_key * self.heads + place.index)
+        return Dropping(lambda key, x: mask.keep(x, rows, columns[key * self.heads]), mask.gain)
 
     def _softmax(
         self, operands: Operands, scores: Pointer, keys: Value, lanes: int, dropping: Dropping
@@ -275,20 +304,11 @@ class Attention:
                                 i * LANES, mixed.to(F32) * inverses[query + r], min(LANES, width - i * LANES)
                             )
 
-    def _show(
-        self,
-        weights: Pointer,
-        inverses: Pointer,
-        keys: Value,
-        shown: Pointer,
-        row: Value,
-        count: Value,
-        lanes: int,
-    ) -> None:
-        for query in loop(0, count):
+    def _show(self, weights: Pointer, inverses: Pointer, shown: Pointer, row: Value, block: Block) -> None:
+        for query in loop(0, block.queries):
             start = shown + (row + query) * stride(self.longest * self.heads)
-            for key in loop(0, keys):
-                start[key * self.heads] = weights[key * lanes + query] * inverses[query]
+            for key in loop(0, block.keys):
+                start[key * self.heads] = weights[key * block.lanes + query] * inverses[query]
 
 
 def _transpose_queries(operands: Operands, first: Value, transposed: Pointer, lanes: int) -> None:

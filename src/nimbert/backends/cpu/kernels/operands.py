@@ -1,7 +1,7 @@
 """One head's queries, keys and values as attention's tiles read them: in place, or rounded."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nimbert.backends.cpu.codegen import F32, I16, I32, Index, Number, Pointer, Value, Variable, loop, target
 from nimbert.backends.cpu.kernels.layout import LANES, SPARE_ROWS
@@ -9,6 +9,8 @@ from nimbert.backends.cpu.kernels.maths import ROUNDER, interleave, maximum, min
 from nimbert.backends.cpu.kernels.tile import FLOATS, WORDS, Product, int8_product
 
 TOP_WEIGHT = 8192  # what a query's largest softmax weight is rounded to
+# Over more keys than this, too much weight would round to zero, and the values would be left too few bits.
+MOST_ROUNDED_KEYS = 1024
 _TINY = 1e-15
 
 
@@ -38,6 +40,15 @@ class Operands:
     score_unit: Number = 1.0  # what 1 in a score stands for
     value_unit: Number = 1.0
 
+    def from_key(self, first: Value) -> Operands:
+        """`first` is even."""
+        return replace(
+            self, k=self.k + first * self.stride, v=self.v + first // self.mixing.group * self.v_stride
+        )
+
+    def with_float_values(self, head: Head) -> Operands:
+        return replace(self, mixing=FLOATS, v=head.v, v_stride=head.stride, value_unit=1.0)
+
 
 def in_place(head: Head) -> Operands:
     return Operands(FLOATS, head.q, head.k, head.width, head.stride, FLOATS, head.v, head.stride)
@@ -48,8 +59,11 @@ def rounded_words(width: int, longest: int) -> int:
     return 3 * (longest + SPARE_ROWS) * _lanes(width) // 2
 
 
-def rounded(head: Head, scratch: Pointer, longest: int) -> Operands:
-    """Queries and keys in 8 bits. Values get 16, as must their weights, whose long tail adds up."""
+def rounded(head: Head, scratch: Pointer, longest: int, summed: Value) -> Operands:
+    """Queries and keys in 8 bits. Values get 16, as must their weights, whose long tail adds up.
+
+    `summed` is the most values that a query mixes.
+    """
     lanes, scoring = _lanes(head.width), int8_product(target())
     q, k, v = (scratch + i * rounded_words(head.width, longest) // 3 for i in range(3))
     q, k = q.view(scoring.input), k.view(scoring.input)
@@ -75,7 +89,7 @@ def rounded(head: Head, scratch: Pointer, longest: int) -> Operands:
     score_unit = maximum(reduce(q_peaks * k_units, maximum), _TINY) * (1 / 127)
     # As fine as it can be with no sum overflowing.
     (v_peaks,) = over_rows(head.v, head.keys, largest)
-    v_reach = minimum(0.99 * 2**31 / TOP_WEIGHT / head.keys.to(F32) - 1.0, 32000.0)
+    v_reach = minimum(0.99 * 2**31 / TOP_WEIGHT / summed.to(F32) - 1.0, 32000.0)
     value_unit = maximum(reduce(v_peaks, maximum), _TINY) / v_reach
 
     k_gains, q_gains, v_gain = 1.0 / k_units, k_units * (1.0 / score_unit), 1.0 / value_unit

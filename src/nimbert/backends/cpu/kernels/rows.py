@@ -1,4 +1,4 @@
-"""Kernels that make one row at a time: look-ups, norms and pooling."""
+"""Kernels that make one row at a time: look-ups, norms, rotations and pooling."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from nimbert.backends.cpu.codegen import (
     constant,
     loop,
 )
-from nimbert.backends.cpu.kernels.layout import BLOCK, Bounds, share, stride
+from nimbert.backends.cpu.kernels.layout import BLOCK, LANES, Bounds, share, stride
 from nimbert.backends.cpu.kernels.maths import maximum, minimum, multiply_add, reduce, sqrt
 from nimbert.backends.ops import Reduction
 
@@ -88,6 +88,30 @@ class Multiply:
             for at, count in blocks(self.width, BLOCK):
                 place = row * stride(self.width) + at
                 out.store(place, x.load(place, BLOCK, count) * gate.load(place, BLOCK, count), count)
+
+
+@dataclass(frozen=True)
+class Rotate:
+    """Turning `back` is its backward pass."""
+
+    width: int
+    head_width: int
+    positions: int
+    back: bool
+
+    def emit(self, arguments: Pointer, part: Value, parts: Value) -> None:
+        bounds, positions, table, x, out = arguments.addresses(I32, I32, F32, F32, F32)
+        half = self.head_width // 2
+        for row in share(Bounds(bounds).rows, part, parts):
+            turn = table + maximum(minimum(positions[row].to(I64), self.positions - 1), 0) * self.head_width
+            for at, count in blocks(half, LANES):
+                cosine, sine = (turn.load(at + shift, LANES, count) for shift in (0, half))
+                sine = -sine if self.back else sine
+                for head in loop(0, self.width, self.head_width):
+                    place = row * stride(self.width) + head + at
+                    a, b = (x.load(place + shift, LANES, count) for shift in (0, half))
+                    out.store(place, a * cosine - b * sine, count)
+                    out.store(place + half, b * cosine + a * sine, count)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from nimbert.backends.cpu.codegen import (
     target,
     when,
 )
-from nimbert.backends.cpu.kernels.attention import Attention, Dropping, query_blocks, score, tile_height
+from nimbert.backends.cpu.kernels.attention import Attention, Dropping, score, tile_height
 from nimbert.backends.cpu.kernels.layout import LANES
 from nimbert.backends.cpu.kernels.maths import multiply_add
 from nimbert.backends.cpu.kernels.operands import in_place
@@ -37,23 +37,27 @@ class AttentionGradient(Attention):
         ones, transposed, p = self._areas(scratch, part)
         ds = p + self._block_words
         for place in self._places(tables[:4], part, parts):
-            forward = in_place(place.head(q, k, v))
-            backward = in_place(place.head(d_out, v, k))
-            for done, count, lanes in query_blocks(place.queries):
-                keys = self._keys_seen(place, done + count)
+            for block in self._blocks(place):
+                done, count, lanes, keys = block.first, block.queries, block.lanes, block.keys
+                forward = in_place(place.head(q, k, v)).from_key(block.first_key)
+                backward = in_place(place.head(d_out, v, k)).from_key(block.first_key)
                 score(forward, done, transposed, keys, p, lanes)
-                self._adjust(forward, p, biases, place, done, keys, lanes)
+                self._adjust(forward, p, biases, place, block)
                 inverse = 1.0 / self._softmax(forward, p, keys, lanes, Dropping())
                 score(backward, done, transposed, keys, ds, lanes)
-                self._through_softmax(p, ds, inverse, keys, lanes, self._dropping(place, done, lanes))
+                self._through_softmax(p, ds, inverse, keys, lanes, self._dropping(place, block))
                 if self.biased:
-                    self._add_by_distance(ds, d_biases + (place.biases + done), keys, count, lanes)
+                    self._add_by_distance(
+                        ds, d_biases + (place.biases + done - block.first_key), keys, count, lanes
+                    )
 
                 ones[0], rows = constant(1.0, F32, lanes), place.corner + done * self._stride
                 self._mix(backward, ds, ones, keys, dq + rows, count, lanes)
-                written = done if self.causal else select(done > 0, keys, 0)  # the keys that have a gradient
+                # The keys that have a gradient already.
+                written = select(done > 0, self._keys_seen(place, done) - block.first_key, 0)
+                corner = place.key_corner + block.first_key * self._stride
                 for weights, source, out in ((ds, q, dk), (p, d_out, dv)):
-                    self._scatter(weights, source + rows, out + place.key_corner, keys, count, lanes, written)
+                    self._scatter(weights, source + rows, out + corner, keys, count, lanes, written)
 
     def _add_by_distance(self, ds: Pointer, sums: Pointer, keys: Value, count: Value, lanes: int) -> None:
         real = constant(list(range(lanes)), I32) < count.to(I32)

@@ -35,6 +35,7 @@ class Passes(Schedule):
         self.result, self._lane = graph.outputs[RESULT], lane
         rereading = ("layer_norm", "attention", "multiply", "surprise", "embed", "gather", "join")
         reread = [x for node in graph.nodes if node.operation in rereading for x in node.sources]
+        reread += [node.sources[1] for node in graph.nodes if node.operation == "rotate"]
         super().__init__(graph, tables, kept=[self.result, *reread])
         self._parameters, self._product = parameters, int8_product(isa)
         self._sites = {linear: name for name, linears in graph.sites.items() for linear in linears}
@@ -200,6 +201,10 @@ class Passes(Schedule):
         for x, other in permutations(node.sources):
             self._call(Multiply(node.width), node, dy, self.places[other], self._new_gradient(x))
         self._release(dy)
+
+    def _rotate_gradient(self, node: Node, dy: Buffer) -> None:
+        self._turn(node, dy, dy, back=True)
+        self._gradients[node.sources[0]] = dy
 
     def _surprise_gradient(self, node: Node, dy: Buffer) -> None:
         logits, ids = node.sources
