@@ -69,6 +69,8 @@ def test_the_terminal_shows_words_and_attention_and_obeys_no_escape(judge, twin)
         ("distilbert", "TokenClassification", {}),
         ("roberta", "QuestionAnswering", {"id2label": {0: "start", 1: "end"}}),
         ("ernie", "MaskedLM", {"hidden_act": "gelu_new"}),
+        ("mpnet", "SequenceClassification", {}),
+        ("modernbert", "TokenClassification", {}),
     ],
 )
 def test_onnx_runtime_gives_the_logits_of_transformers(twin, tmp_path, family, head, changes):
@@ -97,7 +99,7 @@ def test_an_embedder_is_exported_with_its_pooling(twin, tmp_path, pooling):
     from nimbert.checkpoints.sentences import SentenceSettings, write_sentence_settings
 
     folder = shutil.copytree(twin(head=None), tmp_path / "model")
-    write_sentence_settings(folder, SentenceSettings(pooling, True, 64), 78)
+    write_sentence_settings(folder, SentenceSettings(pooling, normalize=True, max_tokens=64), 78, {})
     session, model = (
         onnxruntime.InferenceSession(nimbert.export(folder, tmp_path / "m.onnx")),
         nimbert.load(folder, precision="fp32"),

@@ -84,9 +84,9 @@ def test_sentence_transformers_folders(twin, tmp_path, pooling, normalize):
 def test_a_module_we_lack_is_refused_rather_than_skipped(twin, tmp_path):
     shutil.copytree(twin(head=""), tmp_path, dirs_exist_ok=True)
     (tmp_path / "modules.json").write_text(
-        '[{"path": "", "type": "x.Transformer"}, {"path": "2", "type": "x.Dense"}]'
+        '[{"path": "", "type": "x.Transformer"}, {"path": "2", "type": "x.LSTM"}]'
     )
-    with pytest.raises(nimbert.NimbertError, match="Dense module"):
+    with pytest.raises(nimbert.NimbertError, match="LSTM module"):
         nimbert.load(tmp_path).embed(["a"])
 
 

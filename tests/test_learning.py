@@ -90,6 +90,13 @@ def test_gradients_with_other_settings(twin, changes):
         assert_within_quantisation_error(ours, theirs)
 
 
+@pytest.mark.parametrize("family", ["mpnet", "modernbert"])
+def test_gradients_through_distances_rotations_and_local_attention(twin, family):
+    model = twin(family, spread=0.05)
+    ours, theirs = (gradients(model, MIXED, rough=rough, attention_dropout=0.1) for rough in (True, False))
+    assert worst_error(ours, theirs)[0] < 0.05  # RoBERTa's keys lose as much to rounding on these texts
+
+
 @pytest.mark.parametrize("rough", [False, True])
 def test_splitting_a_batch_changes_nothing_even_with_dropout(twin, monkeypatch, rough):
     model = twin(spread=0.05)

@@ -10,6 +10,7 @@ from nimbert.version import __version__
 if TYPE_CHECKING:
     from nimbert.api.compressing import compress
     from nimbert.api.corpora import tfrecord, tokenizer
+    from nimbert.api.drop_in import CrossEncoder, SentenceTransformer
     from nimbert.api.explaining import explain
     from nimbert.api.exporting import export
     from nimbert.api.finetuning import finetune
@@ -17,10 +18,13 @@ if TYPE_CHECKING:
     from nimbert.api.preparing import prepare
     from nimbert.api.pretraining import pretrain
     from nimbert.api.scoring import TextScores, score
-    from nimbert.api.tables import embed, evaluate, generate, predict
+    from nimbert.api.searching import dedupe, index, load_index, search
+    from nimbert.api.tables import evaluate, generate, predict
+    from nimbert.api.vectors import embed
     from nimbert.generation.text import Generated
     from nimbert.metrics.classification import Evaluation
     from nimbert.metrics.scores import Scores
+    from nimbert.retrieval.index import Hit, Index
     from nimbert.runtime.explaining import Explanation, Word
     from nimbert.runtime.model import Inspection, Model, ModelInfo, Ranked
     from nimbert.server.running import serve
@@ -37,6 +41,7 @@ __all__ = [
     "Answer",
     "Candidate",
     "Correction",
+    "CrossEncoder",
     "Edit",
     "Embedding",
     "Entities",
@@ -45,6 +50,8 @@ __all__ = [
     "Explanation",
     "Filled",
     "Generated",
+    "Hit",
+    "Index",
     "Inspection",
     "Label",
     "Labels",
@@ -53,24 +60,29 @@ __all__ = [
     "NimbertError",
     "Ranked",
     "Scores",
+    "SentenceTransformer",
     "Similarity",
     "TextScores",
     "Value",
     "Word",
     "__version__",
     "compress",
+    "dedupe",
     "embed",
     "evaluate",
     "explain",
     "export",
     "finetune",
     "generate",
+    "index",
     "info",
     "load",
+    "load_index",
     "predict",
     "prepare",
     "pretrain",
     "score",
+    "search",
     "serve",
     "tfrecord",
     "tokenizer",
@@ -87,7 +99,11 @@ _HOMES = {
     "api.finetuning": ("finetune",),
     "api.loading": ("info", "load"),
     "api.scoring": ("TextScores", "score"),
-    "api.tables": ("embed", "evaluate", "generate", "predict"),
+    "api.tables": ("evaluate", "generate", "predict"),
+    "api.vectors": ("embed",),
+    "api.drop_in": ("CrossEncoder", "SentenceTransformer"),
+    "api.searching": ("dedupe", "index", "load_index", "search"),
+    "retrieval.index": ("Hit", "Index"),
     "generation.text": ("Generated",),
     "metrics.classification": ("Evaluation",),
     "metrics.scores": ("Scores",),

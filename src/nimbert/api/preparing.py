@@ -13,6 +13,8 @@ from nimbert import atomic
 from nimbert.api.loading import Name, load
 from nimbert.checkpoints import folders, pieces
 from nimbert.checkpoints.checkpoint import GENERATION_FILE, SETTINGS_FILE
+from nimbert.checkpoints.prompts import role_prompts
+from nimbert.checkpoints.tensors import WeightFiles
 from nimbert.checkpoints.writing import write_settings
 from nimbert.errors import NimbertError
 from nimbert.runtime.model import Model
@@ -47,6 +49,8 @@ def prepare(model: Name | Model, out: Name, *, threads: int | None = None, overw
     if checkpoint.config.needs_torch:
         raise NimbertError("prepare is for the models that the engine runs, so not for XLNet or ELMo")
     settings = dict(checkpoint.settings)
+    if any((prompts := role_prompts(checkpoint)).values()):  # they may follow from a name that the copy lacks
+        settings["prompts"] = prompts
     if engine.precision != "fp32":
         settings["calibration"] = {"valid_for": engine.scope(task), **engine.calibration(task).to_json()}
 
@@ -82,15 +86,15 @@ def _copy(model: Model, draft: Path) -> None:
     present = [path for folder in {root, *modules} for path in folder.glob("*") if path.is_file()]
     if not all(folder.resolve().is_relative_to(root.resolve()) for folder in modules):
         raise NimbertError(f"{model.checkpoint.name} has a module outside its folder")
-    pickled = folders.weight_files(encoder)[0].suffix == ".bin"
-    weights = [] if pickled else [*folders.weight_files(encoder), encoder / folders.WEIGHTS[1]]
+    weights = {folder: folders.weight_files(folder) for folder in {encoder, *modules}}
+    pickled = {folder for folder, files in weights.items() if files and files[0].suffix == ".bin"}
     for path in present:
-        if path in weights or any(map(path.match, _COPIED)):
+        is_weights = path in weights.get(path.parent, ()) or path.name == folders.WEIGHTS[1]
+        if (is_weights and path.parent not in pickled) or any(map(path.match, _COPIED)):
             (copy := draft / path.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)
-    if pickled:  # which only torch could read
+    for folder in pickled:  # which only torch could read
+        tensors = WeightFiles(dict.fromkeys(weights[folder], "")).tensors
         safetensors.numpy.save_file(
-            model.checkpoint.files.tensors,
-            draft / encoder.relative_to(root) / folders.WEIGHTS[0],
-            {"format": "pt"},
+            tensors, draft / folder.relative_to(root) / folders.WEIGHTS[0], {"format": "pt"}
         )

@@ -1,28 +1,26 @@
 """Running a model over a file or a table."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import tee
+from collections.abc import Iterator, Sequence
+from itertools import batched, tee
 from pathlib import Path
-from typing import Any, Literal, Unpack
-
-import numpy as np
+from typing import Any, Unpack
 
 from nimbert import atomic
+from nimbert.api.cluster import on_ray
 from nimbert.api.columns import (
     Column,
     asked_columns,
     column_names,
     from_records,
     read_for,
-    remembered_columns,
     with_targets,
 )
 from nimbert.api.judging import Answers, check_min_precision, save_threshold, usable
 from nimbert.api.loading import Name, opened
-from nimbert.backends.ops import Floats
+from nimbert.api.rows import Row, beside, delivered, plain
 from nimbert.checkpoints.checkpoint import SETTINGS_FILE
-from nimbert.data import Examples, Source, annotated, read_examples, write_rows
-from nimbert.errors import NimbertError, check_choice
+from nimbert.data import Examples, Source, annotated
+from nimbert.errors import NimbertError
 from nimbert.generation.settings import Decoding
 from nimbert.metrics.writing import require_metrics
 from nimbert.runtime.calibration import Precision
@@ -34,7 +32,7 @@ from nimbert.tasks.task import Detail, Task, Trainable
 from nimbert.tasks.write import Rewrite
 from nimbert.text.windows import Long
 
-Row = dict[str, Any]
+_ROWS_IN_A_PART = 4096
 
 
 def evaluate(
@@ -121,18 +119,27 @@ def predict(
     precision: Precision = "auto",
     device: Device = "auto",
     threads: int | None = None,
+    ray: str | None = None,
     overwrite: bool = False,
 ) -> list[Row] | None:
     """The input's rows, in order, each with the fields of its result.
 
     They are returned, or else streamed to `out`: a file, or "-" for JSON Lines on standard output.
+    With `ray`, the address of a cluster, `data` is a folder of files, and each row also names its own.
     """
-    model = opened(model, precision, threads, device)
-    chosen = model.runner.task(task, labels, template)
-    detail = model.runner.detail(chosen, all_scores, top_k)
-    data = from_records(data, model.checkpoint.address)
-    table = read_for(model, chosen, data, asked_columns(text, pair), sheet, labelled=False)
-    return _with_results(model, chosen, table, detail, long, out, overwrite)
+    model = opened(model, precision, threads or (1 if ray else None), device)
+
+    def rows(model: Model, data: Source) -> Iterator[Row]:
+        chosen = model.runner.task(task, labels, template)
+        detail = model.runner.detail(chosen, all_scores, top_k)
+        data = from_records(data, model.checkpoint.address)
+        table = read_for(model, chosen, data, asked_columns(text, pair), sheet, labelled=False)
+        return _with_results(model, chosen, table, detail, long)
+
+    if not ray:
+        return delivered(rows(model, data), out, overwrite)
+    parts = on_ray(ray, model, data, lambda *given: batched(rows(*given), _ROWS_IN_A_PART, strict=False))
+    return delivered(beside((row, {"file": file}) for file, part in parts for row in part), out, overwrite)
 
 
 def generate(
@@ -159,7 +166,7 @@ def generate(
     task, writer = model.runner.writing, model.runner.writer(decoding, long)
     table = read_for(model, task, data, asked_columns(text, None), sheet, labelled=False)
     if not stream:
-        return _with_results(model, task, table, Detail(decoding=decoding), long, out, overwrite)
+        return delivered(_with_results(model, task, table, Detail(decoding=decoding), long), out, overwrite)
     for prompt in usable(table, table.name, writer.problem):
         for piece in writer.stream(str(prompt)):
             print(piece, end="", flush=True)
@@ -168,99 +175,14 @@ def generate(
 
 
 def _with_results(
-    model: Model,
-    task: Task,
-    table: Examples,
-    detail: Detail,
-    long: Long | None,
-    out: Name | None,
-    overwrite: bool,
-) -> list[Row] | None:
+    model: Model, task: Task, table: Examples, detail: Detail, long: Long | None
+) -> Iterator[Row]:
     fields = task.fields(detail, pairs=table.columns.pair is not None)
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[tuple[Row, Row]]:
         ahead, behind = tee(table)
         texts = usable(ahead, table.name, model.runner.problem(task, detail, long))
-        names = {_free_name(field, table.headers): field for field in fields}
         for result, example in zip(model.runner.results(task, texts, detail, long), behind, strict=True):
-            if not names.keys().isdisjoint(example.cells):  # JSON Lines can bring a new key at any row
-                names = {_free_name(name, example.cells): field for name, field in names.items()}
-            yield example.cells | {name: plain(getattr(result, field)) for name, field in names.items()}
+            yield example.cells, {field: plain(getattr(result, field)) for field in fields}
 
-    if out is None:
-        return list(rows())
-    write_rows(rows(), None if out == "-" else Path(out).expanduser(), overwrite=overwrite)
-    return None
-
-
-def embed(
-    model: Name | Model,
-    data: Source,
-    *,
-    out: Name | None = None,
-    text: Column | Sequence[Column] | None = None,
-    sheet: str | None = None,
-    pooling: Literal["mean", "cls", "max"] | None = None,
-    normalize: bool | None = None,
-    long: Long | None = None,
-    precision: Precision = "auto",
-    device: Device = "auto",
-    threads: int | None = None,
-    overwrite: bool = False,
-) -> Floats:
-    """A vector for each row, in order. With `out`, they are streamed to that .npy file and mapped from it."""
-    check_choice("pooling", pooling or "mean", ["mean", "cls", "max"])
-    if out is not None:
-        out = Path(out).expanduser()
-        if out.suffix.lower() != ".npy":
-            raise NimbertError(f"{out}: vectors are written to a .npy file")
-        atomic.check_destination(out, overwrite=overwrite)
-    model = opened(model, precision, threads, device)
-    remembered = None if model.checkpoint.settings.get("pairs") else remembered_columns(model)
-    table = read_examples(
-        data,
-        asked_columns(text, None),
-        labelled=False,
-        remembered=remembered,
-        pairs=False,
-        sheet=sheet,
-        task="embed",
-    )
-    texts = (example.input for example in table)
-    if out is None:
-        return model.embed(texts, pooling=pooling, normalize=normalize, long=long)
-    _write_vectors(
-        model.embed_stream(texts, pooling=pooling, normalize=normalize, long=long), model.width, Path(out)
-    )
-    return np.load(out, mmap_mode="r")  # type: ignore[no-any-return]
-
-
-def plain(value: Any) -> Any:
-    """A result's field as JSON has it."""
-    if isinstance(value, list):
-        return list(map(plain, value))
-    if slots := getattr(value, "__slots__", None):
-        return {name: field for name in slots if (field := getattr(value, name)) is not None}
-    return value.tolist() if isinstance(value, np.ndarray) else value
-
-
-def _free_name(name: str, taken: Iterable[str]) -> str:
-    """Spreadsheets and databases ignore the case of a header, so this does too."""
-    folded = {header.casefold() for header in taken}
-    while name in folded:
-        name = f"predicted_{name}"
-    return name
-
-
-def _write_vectors(blocks: Iterable[Floats], width: int, path: Path) -> None:
-    with atomic.new_file(path) as draft, draft.open("wb") as stream:
-
-        def write_header(rows: int) -> None:  # NumPy pads it so that the count can grow in place
-            np.lib.format.write_array_header_1_0(
-                stream, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)}
-            )
-
-        write_header(0)
-        rows = sum(stream.write(block.data) // (4 * width) for block in blocks)
-        stream.seek(0)
-        write_header(rows)
+    return beside(rows(), table.headers)

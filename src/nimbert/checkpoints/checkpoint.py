@@ -9,7 +9,7 @@ from nimbert.backends.ops import Floats
 from nimbert.checkpoints import folders, pieces
 from nimbert.checkpoints.families import FAMILIES, family_of
 from nimbert.checkpoints.family import Family, Json
-from nimbert.checkpoints.sentences import SentenceSettings, read_sentence_settings
+from nimbert.checkpoints.sentences import GENERAL_FILE, MOST_DENSE, SentenceSettings, read_sentence_settings
 from nimbert.checkpoints.tensors import WeightFiles
 from nimbert.checkpoints.vocabulary import lower_case, read_tokenizer, without_spare_mask
 from nimbert.errors import NimbertError
@@ -26,7 +26,8 @@ SAVED_FILES = (
     *(GENERATION_FILE, "vocab.txt", *pieces.FILES),
     *("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"),
     *(SETTINGS_FILE, REPORT_FILE, EVENTS_FILE, PLOT_FILE, ".gitignore"),
-    *("modules.json", "sentence_bert_config.json", "1_Pooling"),
+    *("modules.json", "sentence_bert_config.json", "1_Pooling", GENERAL_FILE),
+    *(f"{place}_Dense" for place in range(2, 2 + 2 * MOST_DENSE)),
 )
 FORMAT_VERSION = 1
 _FEWEST_TOKENS = 8
@@ -181,7 +182,10 @@ def read_checkpoint(name: str) -> Checkpoint:
         raise NimbertError(
             f"{name} lacks its weights (model.safetensors or pytorch_model.bin, or a shard of them)"
         )
-    weight_files = WeightFiles(files)
+    dense_files = {
+        file: layer.prefix for layer in sentences.dense for file in folders.weight_files(layer.folder)
+    }
+    weight_files = WeightFiles(dict.fromkeys(files, "") | dense_files)
     if config.position_kind == "relative" and family.find("head.untied.weight", weight_files.tensors) is None:
         config = replace(config, tied=True)  # as transformers 5 makes every new T5
     address = str(root.resolve()) if root == Path(name).expanduser() else name

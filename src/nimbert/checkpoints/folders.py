@@ -96,15 +96,21 @@ def weight_files(folder: Path) -> list[Path]:
 def _needed(files: Iterable[str]) -> list[str]:
     """Of a hub model's files: the settings, the tokenizer, and the weights in one format."""
     names = {file: Path(file).name for file in files if not file.startswith(_OTHER_FORMATS)}
-    safe = any(name in WEIGHTS[:2] for name in names.values())
-    patterns = (
-        "*.json",
-        "*.spm",
-        "vocab.txt",
-        "merges.txt",
-        "model*.safetensors" if safe else "pytorch_model*.bin",
-    )
-    return [file for file, name in names.items() if any(fnmatch(name, pattern) for pattern in patterns)]
+    safe = {Path(file).parent for file, name in names.items() if name in WEIGHTS[:2]}
+
+    def patterns(folder: Path) -> tuple[str, ...]:
+        pickled = folder not in safe and (not safe or folder.name.endswith("Dense"))
+        return (
+            "*.json",
+            "*.spm",
+            "vocab.txt",
+            "merges.txt",
+            "pytorch_model*.bin" if pickled else "model*.safetensors",
+        )
+
+    return [
+        file for file, name in names.items() if any(fnmatch(name, one) for one in patterns(Path(file).parent))
+    ]
 
 
 def _download(model: str, cached: Path | None) -> Path:

@@ -3,15 +3,17 @@
 import json
 import mmap
 import os
+import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import safetensors
+import safetensors.numpy
 import xxhash
 from numpy.typing import NDArray
 
@@ -31,15 +33,17 @@ safetensors.torch.save_file(untied, sys.argv[2])
 class WeightFiles:
     """The float tensors in some files. Those in safetensors files are mapped, and read only when used."""
 
-    def __init__(self, paths: list[Path]) -> None:
+    def __init__(self, prefixes: Mapping[Path, str]) -> None:
+        """Each file, with what goes before its tensors' names."""
+        paths = list(prefixes)
         self._seen = {str(path.resolve()): _identity(str(path)) for path in paths}
         self._maps: list[mmap.mmap] = []
         self.digest = _digest(paths)  # names the content, whatever its place and date
         self.tensors = {
-            name: tensor
-            for path in paths
+            prefix + name: tensor
+            for path, prefix in prefixes.items()
             for name, tensor in (
-                _hdf5(path) if path.suffix == ".hdf5" else _views(self._content(path))
+                _hdf5(path) if path.suffix == ".hdf5" else _views(self._content(path, prefix))
             ).items()
         }
         self.check(replaced_too=True)
@@ -57,9 +61,9 @@ class WeightFiles:
             for mapping in self._maps:
                 mapping.madvise(mmap.MADV_DONTNEED)
 
-    def _content(self, path: Path) -> cache.Bytes:
+    def _content(self, path: Path, prefix: str) -> cache.Bytes:
         if path.suffix == ".bin":
-            key = ("converted", self.digest, path.name)
+            key = ("converted", self.digest, prefix + path.name)
             return cache.remember(key, partial(_convert, path), partial(self.check, replaced_too=True))
         try:
             with safetensors.safe_open(path, "np"), path.open("rb") as file:  # the first checks the header
@@ -67,6 +71,15 @@ class WeightFiles:
         except safetensors.SafetensorError as error:
             raise NimbertError(f"{path} is damaged or cut short: {error}") from error
         return np.frombuffer(self._maps[-1], np.uint8)
+
+
+def save_tensors(tensors: Mapping[str, NDArray[Any]], path: Path) -> None:
+    """Beside a config.json, whose permissions it gets: the library would make it private."""
+    try:
+        safetensors.numpy.save_file(dict(tensors), path, {"format": "pt"})
+    except safetensors.SafetensorError as error:  # such as a full disk
+        raise OSError(str(error)) from error
+    shutil.copymode(path.with_name("config.json"), path)
 
 
 def _identity(path: str) -> tuple[int, int, int]:

@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-import safetensors.numpy
 import tokenizers
 
 from nimbert import atomic
@@ -12,6 +11,8 @@ from nimbert.backends.ops import Weights
 from nimbert.checkpoints import folders
 from nimbert.checkpoints.checkpoint import FORMAT_VERSION, SETTINGS_FILE, Checkpoint
 from nimbert.checkpoints.family import Family, Json
+from nimbert.checkpoints.sentences import DENSE
+from nimbert.checkpoints.tensors import save_tensors
 from nimbert.models.transformer import is_sinusoidal
 
 _STALE = (
@@ -25,7 +26,11 @@ _STALE = (
 def write_checkpoint(folder: Path, base: Checkpoint, weights: Weights, changes: Mapping[str, object]) -> None:
     """Write `weights` as a hub model of `base`'s family, with `changes` to its config."""
     config = {key: value for key, value in base.hub_config.items() if key not in _STALE}
-    stored = {name: weight for name, weight in weights.items() if not is_sinusoidal(base.config, name)}
+    stored = {
+        name: x
+        for name, x in weights.items()
+        if not (is_sinusoidal(base.config, name) or name.startswith(DENSE))
+    }
     write_weights(folder, base.family, {**config, **changes}, stored)
     paths = ("name_or_path", "special_tokens_map_file", "tokenizer_file", "source_spm", "target_spm", "vocab")
     settings = {key: value for key, value in base.tokenizer_settings.items() if key not in paths}
@@ -38,13 +43,7 @@ def write_checkpoint(folder: Path, base: Checkpoint, weights: Weights, changes: 
 
 def write_weights(folder: Path, family: Family, config: Json, weights: Weights) -> None:
     folders.write_json(folder / "config.json", {**config, "dtype": "float32"})
-    try:
-        safetensors.numpy.save_file(
-            family.hub_tensors(weights), folder / "model.safetensors", {"format": "pt"}
-        )
-    except safetensors.SafetensorError as error:  # such as a full disk
-        raise OSError(str(error)) from error
-    shutil.copymode(folder / "config.json", folder / "model.safetensors")  # the library makes it private
+    save_tensors(family.hub_tensors(weights), folder / "model.safetensors")
 
 
 def write_tokenizer(folder: Path, tokenizer: tokenizers.Tokenizer, settings: Json) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option, Typer
 
 import nimbert
-from nimbert.cli import deploying, options, pretraining, reports
+from nimbert.cli import deploying, options, pretraining, reports, searching
 from nimbert.training.launch import Launch
 
 app = Typer(help=nimbert.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -137,6 +137,7 @@ def predict(
     precision: options.Precision = "auto",
     device: options.Device = "auto",
     threads: options.Threads = None,
+    ray: options.Ray = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Give each row its result, keeping its columns."""
@@ -189,12 +190,17 @@ def embed(
     normalize: Annotated[
         bool | None, Option(help="Give vectors unit length. By default, as the model says.")
     ] = None,
+    prompt: Annotated[
+        str | None, Option(help="Put before each text: query or document for the model's own, or any text.")
+    ] = None,
+    dimensions: options.Dimensions = None,
     text: options.Text = None,
     sheet: options.Sheet = None,
     long: options.Long = None,
     precision: options.Precision = "auto",
     device: options.Device = "auto",
     threads: options.Threads = None,
+    ray: options.Ray = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Turn each row into a vector."""
@@ -221,6 +227,7 @@ def score(
 
 
 for command in (
+    *(searching.index, searching.search, searching.dedupe),
     *(pretraining.pretrain, pretraining.tokenizer, pretraining.tfrecord),
     *(deploying.serve, deploying.explain, deploying.export, deploying.prepare),
 ):

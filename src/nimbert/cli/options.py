@@ -76,6 +76,13 @@ Output = Annotated[
     str, Option(help="A .jsonl, .json, .csv, .tsv, .xlsx or .parquet file.", show_default="standard output")
 ]
 Threads = Annotated[int | None, Option(help="By default, every core we may use.", rich_help_panel=_RUNNING)]
+Ray = Annotated[
+    str | None,
+    Option(
+        metavar="ADDRESS", help="Run on this Ray cluster, over a folder of files.", rich_help_panel=_RUNNING
+    ),
+]
+Dimensions = Annotated[int | None, Option(help="Keep only the first so many of each vector.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace --out if it exists.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 SaveEvery = Annotated[int, Option(help="The seconds between checkpoints.")]

@@ -99,4 +99,4 @@ def write_pretrained(folder: Path, pretext: Pretext, trained: Weights) -> None:
         folder, base, weights, {"architectures": [base.family.architecture + pretext.architecture]}
     )
     if base.sentences.declared:
-        write_sentence_settings(folder, base.sentences, base.config.width)
+        write_sentence_settings(folder, base.sentences, base.config.width, base.files.tensors)

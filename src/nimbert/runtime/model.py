@@ -23,10 +23,9 @@ from nimbert.runtime.explaining import Explanation, Occlusion
 from nimbert.runtime.inputs import Input, is_question, slabs
 from nimbert.runtime.runner import Runner
 from nimbert.tasks.classify import Classify
-from nimbert.tasks.embed import Embed, Pooling
+from nimbert.tasks.embed import Embed, Pooling, stacked
 from nimbert.tasks.shared import Pooled
 from nimbert.tasks.write import Writing
-from nimbert.text.reading import Reading
 from nimbert.text.tokenizer import Text
 from nimbert.text.windows import Long
 
@@ -204,6 +203,8 @@ class Model:
         *,
         pooling: Literal["tokens"],
         normalize: bool | None = ...,
+        prompt: str | None = ...,
+        dimensions: int | None = ...,
         long: Long | None = ...,
     ) -> list[Floats]: ...
     @overload
@@ -213,6 +214,8 @@ class Model:
         *,
         pooling: Literal["mean", "cls", "max"] | None = ...,
         normalize: bool | None = ...,
+        prompt: str | None = ...,
+        dimensions: int | None = ...,
         long: Long | None = ...,
     ) -> Floats: ...
     def embed(
@@ -221,19 +224,19 @@ class Model:
         *,
         pooling: Pooling | None = None,
         normalize: bool | None = None,
+        prompt: str | None = None,
+        dimensions: int | None = None,
         long: Long | None = None,
     ) -> Floats | list[Floats]:
         """A row for each text, or with `pooling="tokens"` a list with a (tokens, width) array for each.
 
         Pooling and normalising default to the model's own. One string gives its own result alone.
+        `prompt` goes before each text: "query", "document", the name of another of the model's, or any text.
         """
         single, many = isinstance(texts, str), [texts] if isinstance(texts, str) else texts
-        parts = list(self.embed_stream(many, pooling=pooling, normalize=normalize, long=long))
-        if pooling == "tokens":
-            return parts[0] if single else parts
-        vectors = (
-            parts[0] if len(parts) == 1 else np.concatenate([np.empty((0, self.width), np.float32), *parts])
-        )
+        task = Embed.of(self.checkpoint, pooling, normalize, prompt, dimensions)
+        parts = list(self.runner.vectors(task, many, long))
+        vectors = parts if pooling == "tokens" else stacked(parts, task.width(self.checkpoint.config))
         return vectors[0] if single else vectors
 
     def embed_stream(
@@ -242,18 +245,19 @@ class Model:
         *,
         pooling: Pooling | None = None,
         normalize: bool | None = None,
+        prompt: str | None = None,
+        dimensions: int | None = None,
         long: Long | None = None,
     ) -> Iterator[Floats]:
         """`embed`, as arrays that each hold a few thousand texts' vectors, or one text's tokens."""
-        task = Embed.of(self.checkpoint, pooling, normalize)
-        for outputs in self.runner.outputs(task, texts, long, encode=Reading.encode):
-            if task.pooling != "tokens":
-                yield outputs.values
-                continue
-            each = self.checkpoint.tokenizer.rows_of_each(
-                outputs.texts, outputs.encoded, task.limit(self.checkpoint)
-            )
-            yield from (outputs.values[rows] for rows in each)
+        return self.runner.vectors(
+            Embed.of(self.checkpoint, pooling, normalize, prompt, dimensions), texts, long
+        )
+
+    @property
+    def dimensions(self) -> int:
+        """Of its vectors."""
+        return Embed.of(self.checkpoint).width(self.checkpoint.config)
 
     @property
     def width(self) -> int:

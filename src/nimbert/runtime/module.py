@@ -54,7 +54,8 @@ class Module(torch.nn.Module):
         ]
         if not batch:
             raise NimbertError("a batch needs at least one text")
-        encoded = checkpoint.tokenizer.encode(batch, self._limit, self._long)
+        prompt = self._task.prompt if isinstance(self._task, Embed) and self._task.pooling != "tokens" else ""
+        encoded = checkpoint.tokenizer.encode(batch, self._limit, self._long, prompt=prompt)
         if encoded.long:
             log.warning(describe_long(encoded.long, self._limit, self._long))
         if self.training:

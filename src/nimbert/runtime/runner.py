@@ -26,7 +26,7 @@ from nimbert.tasks.write import Continue, Rewrite, Writing
 from nimbert.tasks.zero_shot import zero_shot
 from nimbert.text.batch import Encoded, runs
 from nimbert.text.reading import Reading
-from nimbert.text.tokenizer import Text
+from nimbert.text.tokenizer import Text, with_prompt
 from nimbert.text.windows import Long, describe_long
 
 if TYPE_CHECKING:
@@ -99,6 +99,19 @@ class Runner:
             result for outputs in self.outputs(task, texts, long) for result in task.decode(outputs, detail)
         )
 
+    def vectors(self, task: Embed, texts: Iterable[Text], long: Long | None) -> Iterator[Floats]:
+        """Arrays that each hold a slab's vectors, or one text's tokens."""
+        if task.pooling != "tokens":
+            yield from (outputs.values for outputs in self.outputs(task, texts, long, task.encode_whole))
+            return
+        # Each token has one vector, so the prompt is not repeated in later windows.
+        prompted = (with_prompt(task.prompt, text) for slab in slabs(texts, pairs=None) for text in slab)
+        for outputs in self.outputs(task, prompted, long, Reading.encode):
+            each = self.checkpoint.tokenizer.rows_of_each(
+                outputs.texts, outputs.encoded, task.limit(self.checkpoint)
+            )
+            yield from (outputs.values[rows] for rows in each)
+
     def problem(self, task: Task, detail: Detail, long: Long | None) -> Callable[[Text], str | None]:
         """What says why `results` would refuse a text."""
         return task.problem if detail.decoding is None else self.writer(detail.decoding, long).problem
@@ -145,7 +158,7 @@ class Runner:
                     f"{checkpoint.name} gives results that are not finite: its weights are broken"
                 )
             too_long += encoded.long
-            yield Outputs(slab, encoded, values)
+            yield Outputs(slab, encoded, task.finish(values))
         if too_long and self.warns_of_long:
             log.warning(describe_long(too_long, reading.limit, reading.long))
 

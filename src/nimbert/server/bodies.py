@@ -30,8 +30,3 @@ class Body(BaseModel):
 
 def listed[Item](given: str | list[Item]) -> list[Item | str]:
     return [given] if isinstance(given, str) else list(given)
-
-
-def check_dimensions(asked: int | None, width: int) -> None:
-    if asked not in (None, width):
-        raise Refusal(422, f"dimensions can only be {width}, the model's own")

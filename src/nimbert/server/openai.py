@@ -15,11 +15,12 @@ from nimbert.generation.search import Search
 from nimbert.generation.settings import Decoding
 from nimbert.generation.text import Generated
 from nimbert.runtime.model import Model
-from nimbert.server.bodies import Body, Several, Stops, String, check_dimensions, listed
+from nimbert.server.bodies import Body, Several, Stops, String, listed
 from nimbert.server.guard import explained
 from nimbert.server.limits import Refusal
 from nimbert.server.replies import encoded, error_body, reply
 from nimbert.server.served import Served, embeds, name_of, own_task, writes
+from nimbert.tasks.embed import Embed
 
 _Zero = Annotated[float, Field(ge=0, le=0)]
 _COMPLETIONS = "/v1/completions"
@@ -95,8 +96,10 @@ def routes(served: Served) -> APIRouter:
     @router.post("/v1/embeddings")
     async def embeddings(body: EmbeddingRequest) -> Response:
         model = served.model(body.model, embeds, "embed")
-        check_dimensions(body.dimensions, model.width)
-        done = await served.run(model, own_task(model), listed(body.input), None, None)
+        task = own_task(model)
+        if body.dimensions is not None and body.dimensions != model.dimensions:  # OpenAI's have unit length
+            task = Embed.of(model.checkpoint, normalize=True, dimensions=body.dimensions)
+        done = await served.run(model, task, listed(body.input), None, None)
         packed = body.encoding_format == "base64"
         vectors = (
             [base64.b64encode(row.astype("<f4")).decode() for row in done.results] if packed else done.results

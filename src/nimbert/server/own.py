@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from nimbert import pages
 from nimbert.api.explaining import as_json
-from nimbert.api.tables import plain
+from nimbert.api.rows import plain
 from nimbert.generation.settings import Decoding
 from nimbert.generation.text import Finish
 from nimbert.runtime.explaining import Occlusion, Word

@@ -6,9 +6,11 @@ import numpy as np
 from fastapi import APIRouter, Response
 from pydantic import Field
 
+from nimbert.checkpoints.prompts import named_prompts
+from nimbert.errors import check_choice
 from nimbert.runtime.model import Model, relevance
 from nimbert.server.batcher import BATCH_TOKENS
-from nimbert.server.bodies import Body, Several, String, check_dimensions, listed
+from nimbert.server.bodies import Body, Several, String, listed
 from nimbert.server.limits import MOST_INPUTS, MOST_REQUESTS
 from nimbert.server.replies import reply
 from nimbert.server.served import Served, embeds, name_of, own_task
@@ -36,7 +38,7 @@ class EmbedRequest(_Request):
     inputs: String | Several[String]
     normalize: bool = True
     dimensions: int | None = None
-    prompt_name: None = None
+    prompt_name: Annotated[str, Field(max_length=100)] | None = None
 
 
 class ScoreRequest(_Request):
@@ -59,8 +61,9 @@ def routes(served: Served) -> APIRouter:
     @router.post("/embed")
     async def embed(body: EmbedRequest) -> Response:
         model = served.model(None, embeds, "embed")
-        check_dimensions(body.dimensions, model.width)
-        task = Embed.of(model.checkpoint, normalize=body.normalize)
+        if body.prompt_name is not None:
+            check_choice("prompt_name", body.prompt_name, list(named_prompts(model.checkpoint)))
+        task = Embed.of(model.checkpoint, None, body.normalize, body.prompt_name, body.dimensions)
         return reply((await served.run(model, task, listed(body.inputs), None, body.long)).results)
 
     @router.post("/predict")

@@ -1,11 +1,12 @@
 """Every task by name, and how a model's folder says which is its own."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from nimbert.backends.ops import Weights
 from nimbert.checkpoints.checkpoint import GENERATION_FILE, Checkpoint
 from nimbert.checkpoints.folders import write_json
-from nimbert.checkpoints.sentences import SentenceSettings, write_sentence_settings
+from nimbert.checkpoints.sentences import write_sentence_settings
 from nimbert.checkpoints.writing import write_checkpoint
 from nimbert.errors import NimbertError, check_choice
 from nimbert.tasks.answer import Extract
@@ -66,6 +67,11 @@ def write_model(folder: Path, base: Checkpoint, task: Trainable, weights: Weight
         write_json(folder / GENERATION_FILE, task.generation(base))
     if isinstance(task, Embed):
         pooling = "mean" if task.pooling == "tokens" else task.pooling
-        write_sentence_settings(
-            folder, SentenceSettings(pooling, task.normalize, task.limit(base)), base.config.width
+        own = replace(
+            base.sentences,
+            pooling=pooling,
+            dense=task.dense,
+            normalize=task.normalize,
+            max_tokens=task.limit(base),
         )
+        write_sentence_settings(folder, own, base.config.width, weights)

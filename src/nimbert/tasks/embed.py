@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from nimbert.backends.ops import Floats, Ops, Tensor
 from nimbert.checkpoints.checkpoint import Checkpoint
+from nimbert.checkpoints.prompts import prompt_text
+from nimbert.checkpoints.sentences import Dense
 from nimbert.data import Example
-from nimbert.errors import NimbertError, check_choice
+from nimbert.errors import NimbertError, check_choice, whole_number
 from nimbert.metrics.scores import Scores
 from nimbert.metrics.similarity import evaluate_correlation, evaluate_retrieval
 from nimbert.models.blocks import Shapes
@@ -46,10 +48,19 @@ class Embed(Trainable):
     pooling: Pooling = "mean"
     normalize: bool = False
     scale: tuple[float, float] | None = field(default=None, repr=False)  # the scores for cosines of 0 and 1
+    dense: tuple[Dense, ...] = field(default=(), repr=False)
+    prompt: str = field(default="", repr=False)
+    dimensions: int | None = field(default=None, repr=False)  # the first so many are kept
+    normalize_again: bool = field(default=False, repr=False)  # after that
 
     @classmethod
     def of(
-        cls, checkpoint: Checkpoint, pooling: Pooling | None = None, normalize: bool | None = None
+        cls,
+        checkpoint: Checkpoint,
+        pooling: Pooling | None = None,
+        normalize: bool | None = None,
+        prompt: str | None = None,
+        dimensions: int | None = None,
     ) -> Self:
         own = checkpoint.sentences
         if own.unsupported:
@@ -62,7 +73,39 @@ class Embed(Trainable):
             raise NimbertError(
                 f"in {checkpoint.name} the first token sees no other, so pooling cannot be cls"
             )
-        return cls(chosen, own.normalize and chosen != "tokens" if normalize is None else normalize)
+        pooled = chosen != "tokens"
+        task = cls(
+            chosen, own.normalize and pooled if normalize is None else normalize, dense=own.dense * pooled
+        )
+        if prompt is not None and not isinstance(prompt, str):
+            raise NimbertError(f"prompt must be a string, not {prompt!r:.60}")
+        width = task.width(checkpoint.config)
+        if dimensions is None:
+            dimensions = min(own.general.get("truncate_dim") or width, width)
+        if whole_number("dimensions", dimensions) > width:
+            raise NimbertError(f"dimensions can be at most {width}, the model's own")
+        task = (
+            task
+            if dimensions == width
+            else replace(task, dimensions=dimensions, normalize_again=bool(normalize))
+        )
+        return task.with_prompt(prompt_text(checkpoint, prompt), checkpoint)
+
+    def with_prompt(self, text: str, checkpoint: Checkpoint) -> Self:
+        if text and self.pooling in ("mean", "max") and not checkpoint.sentences.pools_prompt:
+            raise NimbertError(
+                f"{checkpoint.name} leaves prompts out of its pooling, which nimbert cannot do"
+            )
+        return self if text == self.prompt else replace(self, prompt=text)
+
+    def width(self, config: ModelConfig) -> int:
+        return self.dimensions or (self.dense[-1].outputs if self.dense else config.width)
+
+    @property
+    def core(self) -> Embed:
+        if self.prompt or self.dimensions:
+            return replace(self, prompt="", dimensions=None, normalize_again=False)
+        return self
 
     def features(self, ops: Ops[Tensor], config: ModelConfig) -> Tensor:
         states = encode(ops, config, first_only=self.pooling == "cls")
@@ -71,16 +114,31 @@ class Embed(Trainable):
     def head(self, ops: Ops[Tensor], features: Tensor, config: ModelConfig) -> Tensor:
         if self.pooling != "tokens":
             features = ops.pool(features, "max" if self.pooling == "max" else "mean")
+        for layer in self.dense:
+            features = ops.normalize(features) if layer.after_normalizing else features
+            features = ops.linear(features, f"{layer.prefix}linear", activation=layer.activation)
         return ops.normalize(features) if self.normalize else features
 
+    def finish(self, outputs: Floats) -> Floats:
+        kept = np.ascontiguousarray(outputs[:, : self.dimensions])
+        return unit_length(kept) if self.normalize_again else kept
+
     def head_shapes(self, config: ModelConfig) -> Shapes:
-        return {}
+        shapes, width = Shapes(), config.width
+        for layer in self.dense:
+            shapes[f"{layer.prefix}linear.weight"], width = (layer.outputs, width), layer.outputs
+            shapes |= {f"{layer.prefix}linear.bias": (width,)} if layer.bias else {}
+        return shapes
 
     def limit(self, checkpoint: Checkpoint) -> int:
         return checkpoint.max_embedded_tokens
 
     def encode(self, reading: Reading, texts: Sequence[Text]) -> Encoded:
-        return reading.encode(sides_of(texts))
+        return self.encode_whole(reading, sides_of(texts))
+
+    def encode_whole(self, reading: Reading, texts: Sequence[Text]) -> Encoded:
+        """A pair gets one vector."""
+        return (replace(reading, prompt=self.prompt) if self.prompt else reading).encode(texts)
 
     def decode(self, outputs: Outputs, detail: Detail) -> list[Embedding | Similarity]:
         vectors = iter(outputs.values)
@@ -148,6 +206,14 @@ class Embed(Trainable):
         return Mistake(labelled, f"cosine {result.value:.2f}", abs(result.value - expected))
 
 
+def stacked(blocks: Sequence[Floats], width: int) -> Floats:
+    return blocks[0] if len(blocks) == 1 else np.concatenate([np.empty((0, width), np.float32), *blocks])
+
+
+def unit_length(vectors: Floats) -> Floats:
+    return vectors / np.maximum(np.sqrt(np.square(vectors).sum(-1, keepdims=True)), 1e-12)
+
+
 def _similarity(*vectors: Floats) -> Similarity:
-    units = np.array([vector / np.maximum(np.sqrt(np.square(vector).sum()), 1e-12) for vector in vectors])
+    units = unit_length(np.array(vectors))
     return Similarity(float((units[0] * units[1]).sum()), units)

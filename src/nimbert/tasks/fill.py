@@ -18,11 +18,12 @@ from nimbert.models.transformer import TOKEN_TABLE
 from nimbert.tasks.shared import softmax, transform, transform_shapes
 from nimbert.tasks.task import Detail, Outputs, Task
 from nimbert.text.batch import READ, Encoded
+from nimbert.text.marks import marks_of
 from nimbert.text.reading import Reading
 from nimbert.text.tokenizer import Text
 
 USUAL_CANDIDATES, MOST_CANDIDATES = 5, 100
-_MASKS = ("<mask>", "[MASK]")  # MPNet has both, and knows the first
+_MASKS = ("[MASK]", "<mask>")
 _BIASES = ("head.vocabulary.bias", "head.untied.bias")  # files may hold only one
 ANY_MASK = re.compile("|".join(map(re.escape, _MASKS)))
 
@@ -51,7 +52,7 @@ class Fill(Task):
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> Self | None:
         vocabulary = checkpoint.tokenizer.backend
-        mask = next((mask for mask in _MASKS if vocabulary.token_to_id(mask) is not None), None)
+        mask = marks_of(vocabulary).get("mask")
         return cls(mask, vocabulary) if mask and has_word_head(checkpoint) else None
 
     def head(self, ops: Ops[Tensor], features: Tensor, config: ModelConfig) -> Tensor:

@@ -100,6 +100,10 @@ class Task(Stages):
         """What `decode` needs of a head for each token, where all would be too much to keep."""
         return outputs
 
+    def finish(self, outputs: Floats) -> Floats:
+        """What is left to do to those of its `core`."""
+        return outputs
+
     def changed_answers(self, exact: Floats, approximate: Floats) -> float:
         """The share of labels that would differ, given the head's outputs at two precisions."""
         return 0.0

@@ -25,7 +25,9 @@ def marks_of(tokenizer: Tokenizer) -> dict[str, str]:
         role: [mark for mark in marks if tokenizer.token_to_id(mark) is not None]
         for role, marks in _SPELLINGS.items()
     }
-    return {role: marks[0] for role, marks in found.items() if marks}
+    # MPNet keeps BERT's marks as plain words beside its own.
+    added = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    return {role: min(marks, key=lambda mark: mark not in added) for role, marks in found.items() if marks}
 
 
 def mark_ids(tokenizer: Tokenizer) -> dict[str, int]:

@@ -14,9 +14,10 @@ class Reading:
     limit: int  # the tokens in a window
     long: Long
     threads: int | None = None
+    prompt: str = ""
 
     def encode(self, texts: Sequence[Text]) -> Encoded:
-        return self.tokenizer.encode(texts, self.limit, self.long, self.threads)
+        return self.tokenizer.encode(texts, self.limit, self.long, self.threads, self.prompt)
 
     def locate(self, texts: Sequence[Text]) -> Encoded:
         return self.tokenizer.locate(texts, self.limit, self.long, self.threads)

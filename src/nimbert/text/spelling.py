@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tokenizers import Regex, models, normalizers, pre_tokenizers, processors
 
 from nimbert.text.batch import Encoded
-from nimbert.text.tokenizer import Text, Tokenizer, sides_of, whole_characters
+from nimbert.text.tokenizer import Text, Tokenizer, sides_of, whole_characters, with_prompt
 from nimbert.text.windows import Cut, Long
 
 CHARACTERS = "characters"  # the array with a row of ids for each word
@@ -42,8 +42,14 @@ class WordTokenizer(Tokenizer):
         self._characters = characters
 
     def encode(
-        self, texts: Sequence[Text], limit: int, long: Long = "window", threads: int | None = None
+        self,
+        texts: Sequence[Text],
+        limit: int,
+        long: Long = "window",
+        threads: int | None = None,
+        prompt: str = "",
     ) -> Encoded:
+        texts = [with_prompt(prompt, text) for text in texts]
         return self._spelt(super().encode(texts, limit, long, threads), texts, limit, Cut(long, tight=False))
 
     def locate(

@@ -51,13 +51,26 @@ class Tokenizer:
         self._typed = self.pair.typed and token_types > 1
 
     def encode(
-        self, texts: Sequence[Text], limit: int, long: Long = "window", threads: int | None = None
+        self,
+        texts: Sequence[Text],
+        limit: int,
+        long: Long = "window",
+        threads: int | None = None,
+        prompt: str = "",
     ) -> Encoded:
-        """Windows of at most `limit` tokens each. By default, every core that the process may use helps."""
+        """Windows of at most `limit` tokens each. By default, every core that the process may use helps.
+
+        `prompt` opens every window of a text.
+        """
+        lead = min(self.count(prompt.rstrip()), limit // 2) if prompt else 0
+        texts = [with_prompt(prompt, text) for text in texts] if prompt else texts
         flat = sides_of(texts)
         cut_early = long == "truncate" and len(flat) == len(texts)
         read = partial(self._first_ids, count=limit) if cut_early else self._ids
-        return self._windows(texts, _in_steps(read, flat, threads), limit, Cut(long, tight=False))
+        return self._windows(texts, _in_steps(read, flat, threads), limit, Cut(long, tight=False), lead)
+
+    def count(self, text: str) -> int:
+        return len(self._ids([text])[0])
 
     def whole(self, texts: list[str], threads: int | None = None) -> list[list[int]]:
         """Each text's tokens, with the marks around them, however many they are."""
@@ -106,7 +119,9 @@ class Tokenizer:
             arrays[name][rows] = values[tokens]
         return encoded.with_arrays(arrays)
 
-    def _windows(self, texts: Sequence[Text], sides: Iterator[list[int]], limit: int, cut: Cut) -> Encoded:
+    def _windows(
+        self, texts: Sequence[Text], sides: Iterator[list[int]], limit: int, cut: Cut, lead: int = 0
+    ) -> Encoded:
         sequences: list[list[int]] = []
         second_sides: dict[int, int] = {}  # where token type 1 starts, by sequence
         bounds, too_long = [0], 0
@@ -125,7 +140,8 @@ class Tokenizer:
                 sequences.append(before + ids + after)
             else:
                 too_long += 1
-                sequences += (before + ids[start:stop] + after for start, stop in cut.text(len(ids), room))
+                opening, spans = before + ids[:lead], cut.text(len(ids) - lead, room - lead)
+                sequences += (opening + ids[lead + start : lead + stop] + after for start, stop in spans)
             bounds.append(len(sequences))
         batch = Batch.of([ids or [self.start or 0] for ids in sequences])  # GPT has no marks around a text
         return Encoded(self.complete(batch, second_sides), np.array(bounds), too_long)
@@ -192,6 +208,10 @@ class Tokenizer:
 def whole_characters(text: str) -> str:
     """Rust accepts no half of a surrogate pair. Places in the text stay as they are."""
     return _SURROGATE.sub("\ufffd", text)
+
+
+def with_prompt(prompt: str, text: Text) -> Text:
+    return prompt + text if isinstance(text, str) else (prompt + text[0], text[1])
 
 
 def sides_of(texts: Sequence[Text]) -> list[str]:

@@ -1,0 +1,1 @@
+"""Finding texts by their vectors: indexes on disk, and near-duplicates."""
