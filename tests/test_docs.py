@@ -7,6 +7,7 @@ import pytest
 from support import ROOT
 from typer.testing import CliRunner
 
+import nimbert
 from nimbert.cli.commands import app
 
 PAGE = "".join((ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("tasks", "generation"))
@@ -29,6 +30,24 @@ def test_a_tasks_example(twin, tmp_path, monkeypatch, caplog, task):
         result = CliRunner().invoke(app, words + quick, catch_exceptions=False)
         assert (result.exit_code, bool(result.stdout)) == (0, True)
     assert f"Task: {task}" in caplog.text or f"--task {task}" in SECTIONS[task]
+
+
+def test_the_examples_of_search(twin, tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    page = re.sub(
+        r"cross-encoder/\S+",
+        str(twin(id2label={0: "a"})),
+        (ROOT / "docs/search.md").read_text(encoding="utf-8"),
+    )
+    page = re.sub(r"[\w/-]*all-MiniLM-L6-v2", str(twin(head="")), page)
+    for line in re.findall(r"^nimbert (.*)", page, re.MULTILINE):
+        assert CliRunner().invoke(app, shlex.split(line), catch_exceptions=False).exit_code == 0
+    exec(
+        "".join(re.findall(r"^```python\n(.*?)```", page, re.DOTALL | re.MULTILINE)),
+        names := {"nimbert": nimbert},
+    )
+    assert (len(names["hits"]), len(names["vectors"])) == (3, 2)
 
 
 def test_the_examples_of_pretraining(tmp_path, monkeypatch):

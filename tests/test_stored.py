@@ -33,6 +33,16 @@ def test_a_checkpoint_of_format_1_ends_where_an_unbroken_run_does(tmp_path, capl
     np.testing.assert_allclose(*losses, rtol=0.02)  # this CPU may round otherwise than the one that stored it
 
 
+@pytest.mark.parametrize("kind", ["exact", "lsh", "hnsw"])
+def test_an_index_of_format_1_is_searched_and_added_to(tmp_path, kind):
+    folder = (STORED / "indexes-1" / kind).copy(tmp_path / kind)
+    index = nimbert.load_index(folder, model=TASKS / "embed", precision="fp32")
+    stored = json.loads((STORED / "indexes-1/hits.json").read_bytes())
+    assert nimbert.search(index, "my cat good", top_k=2) == rounded(stored)
+    index.add([{"review": "river"}])
+    assert index.search("river")[0].index == 12
+
+
 def rounded(value):
     return json.loads(json.dumps(value), parse_float=lambda text: pytest.approx(float(text), rel=1e-3))
 

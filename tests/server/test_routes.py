@@ -39,6 +39,14 @@ def client(address, web):
     return openai.OpenAI(base_url=f"{address}/v1", api_key="none", max_retries=0)
 
 
+def test_shortened_vectors_and_prompts(web, client, models):
+    wanted = models["vectors"].embed("my cat", dimensions=8, normalize=True).tolist()
+    assert client.embeddings.create(model="vectors", input="my cat", dimensions=8).data[0].embedding == wanted
+    asked = {"inputs": "my cat", "dimensions": 8}
+    assert np.float32(web.post("/embed", json=asked | {"prompt_name": "query"}).json()).tolist() == [wanted]
+    assert web.post("/embed", json=asked | {"prompt_name": "absent"}).status_code == 422
+
+
 def test_our_route_gives_the_results_of_python(web, models):
     def results(model, inputs, **options):
         return web.post("/v1/predict", json={"model": model, "inputs": inputs, **options}).json()["results"]
@@ -132,7 +140,7 @@ def test_the_hubs_client_and_the_routes_of_tei(address, web, folders, models):
     ("path", "body", "status", "message"),
     [
         ("/v1/embeddings", {"input": [[101, 7]]}, 400, "check_embedding_ctx_length=False"),
-        ("/v1/embeddings", {"input": "a", "dimensions": 8}, 422, "dimensions can only be 78"),
+        ("/v1/embeddings", {"input": "a", "dimensions": 80}, 422, "dimensions can be at most 78"),
         ("/v1/embeddings", {"input": "a", "model": "/etc"}, 404, "the models are vectors"),
         ("/v1/embeddings", {"input": "a", "model": "labels"}, 422, "labels cannot embed"),
         ("/v1/embeddings", {"input": []}, 422, "at least 1"),

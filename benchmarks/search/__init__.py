@@ -1,0 +1,1 @@
+"""Embedding models beside sentence-transformers, search and near-duplicates."""
