@@ -67,6 +67,28 @@ def test_passages_cover_the_text(twin, family, pieces):
     assert all(tokenizer.count(text[start:end]) <= 32 for start, end in places)
 
 
+def test_later_passages_have_a_handicap(model, tmp_path):
+    texts = [" ".join(np.random.default_rng(i).choice(WORDS, 40 * i + 1)) for i in range(12)]
+    index = nimbert.index(model, texts, tmp_path / "i")
+    pieces = [
+        [text[a:b] for a, b in own]
+        for text, own in zip(texts, passages(model.checkpoint.tokenizer, texts, 128), strict=True)
+    ]
+    for query in QUERIES:
+        each = [model.embed(own, normalize=True) @ model.embed(query, normalize=True) for own in pieces]
+        best = np.array([max([own[0], *own[1:] - 0.75 * np.concatenate(each).std()]) for own in each])
+        assert [hit.score for hit in index.search(query, top_k=3)] == pytest.approx(
+            np.sort(best)[:-4:-1], abs=1e-5
+        )
+
+
+def test_many_copies_hide_nothing_from_a_graph(model, tmp_path):
+    index = nimbert.index(model, [{"text": "river"}] * 1500 + ROWS[:300], tmp_path / "i", kind="hnsw")
+    texts = [row["text"] for row in ROWS[:300]]
+    assert [hits[0].passage for hits in index.search(texts, top_k=1)] == texts
+    assert [hit.index for hit in index.search("river", top_k=70)] == list(range(70))
+
+
 def test_a_cross_encoder_puts_them_in_order(model, twin, tmp_path):
     index, judge = nimbert.index(model, ROWS[:80], tmp_path / "i"), nimbert.load(twin(id2label={0: "a"}))
     wanted = judge.rerank("my cat", [hit.passage for hit in index.search("my cat", top_k=50)], top_k=4)

@@ -23,7 +23,7 @@ def main() -> None:
     chosen, model = parser.parse_args(), nimbert.load(MINILM)
     if not chosen.folder.exists():
         nimbert.index(model, {"text": sentences("train")}, chosen.folder)
-    vectors = Store(chosen.folder).vectors
+    vectors, hashes = (held := Store(chosen.folder)).vectors, held.passages["hash"]
     unseen = sorted(set(sentences(chosen.split)) - set(sentences("train")))
     queries, exact = model.embed(random.Random(0).sample(unseen, QUERIES)), None
     print(f"{len(vectors):,} passages. The target for recall is {RECALL_TARGET}.\n")
@@ -31,13 +31,13 @@ def main() -> None:
     for kind in ("exact", "lsh", "hnsw"):
         times = [time.perf_counter()]
         neighbours.use_threads(model.runner.engine.threads)
-        shortcut = neighbours.extended(kind, None, vectors)
+        (near := neighbours.Neighbours(vectors, hashes)).extend(kind, 0)
         times.append(time.perf_counter())
-        found = neighbours.nearest(shortcut, vectors, queries, 10)
+        found = near.nearest(queries, 10)
         times.append(time.perf_counter())
         neighbours.use_threads(1)
         for query in queries[:ALONE]:
-            neighbours.nearest(shortcut, vectors, query[None], 10)
+            near.nearest(query[None], 10)
         building, together, alone = np.diff([*times, time.perf_counter()])
         exact = exact or found
         recall = np.mean(

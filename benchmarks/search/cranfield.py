@@ -57,7 +57,9 @@ def report(name: str, folder: Path) -> None:
     same = np.mean([len({*a} & {*b}) / 10 for a, b in zip(ours, theirs, strict=True)])
     searched = [[hit.index for hit in hits] for hits in index.search(queries)]
     own, other = _ndcg(searched, relevant), _ndcg(theirs, relevant)
+    unseen = _ndcg(searched[1::2], relevant[1::2]) - _ndcg(theirs[1::2], relevant[1::2])
     print(f"\n## {name}, in {index.model.info().precision}\n\n- fp32 differs by {error:.0e}")
+    print(f"- nDCG@10 differs by {unseen:+.4f} on the even queries, on which nothing was chosen")
     print(f"- {same:.1%} of the top ten are the same; the target is {SAME_TARGET:.0%}")
     print(
         f"- nDCG@10 {own:.4f} against {other:.4f}: {own - other:+.4f}; the target is {NDCG_TARGET}",

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from nimbert.generation.text import Generated
     from nimbert.metrics.classification import Evaluation
     from nimbert.metrics.scores import Scores
-    from nimbert.retrieval.index import Hit, Index
+    from nimbert.retrieval.index import Index
+    from nimbert.retrieval.ranking import Hit
     from nimbert.runtime.explaining import Explanation, Word
     from nimbert.runtime.model import Inspection, Model, ModelInfo, Ranked
     from nimbert.server.running import serve
@@ -103,7 +104,8 @@ _HOMES = {
     "api.vectors": ("embed",),
     "api.drop_in": ("CrossEncoder", "SentenceTransformer"),
     "api.searching": ("dedupe", "index", "load_index", "search"),
-    "retrieval.index": ("Hit", "Index"),
+    "retrieval.index": ("Index",),
+    "retrieval.ranking": ("Hit",),
     "generation.text": ("Generated",),
     "metrics.classification": ("Evaluation",),
     "metrics.scores": ("Scores",),

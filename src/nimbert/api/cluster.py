@@ -1,6 +1,7 @@
 """One job for each file of a folder, on Ray Data."""
 
 import logging
+import math
 import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator
@@ -23,11 +24,19 @@ def on_ray[Part](address: str, model: Model, data: Source, job: Job[Part]) -> It
     files = _files(data)
     with _connected(address) as ray:
         needs = {"num_cpus": model.runner.engine.threads, "num_gpus": int(model.device == "cuda")}
-        cores = int(ray.cluster_resources().get("CPU", 0))
-        if needs["num_cpus"] > cores:
-            raise NimbertError(
-                f"each worker would take {needs['num_cpus']} threads, and the cluster has {cores} cores"
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        workers = sum(
+            int(
+                min(
+                    node.get("CPU", 0) // needs["num_cpus"],
+                    node.get("GPU", 0) if needs["num_gpus"] else math.inf,
+                )
             )
+            for node in nodes
+        )
+        if not workers:
+            gpu = " and a GPU" * needs["num_gpus"]
+            raise NimbertError(f"no machine of the cluster has {needs['num_cpus']} cores{gpu} for a worker")
         work = ray.data.from_items([{"file": str(file)} for file in files], override_num_blocks=len(files))
         work.context.execution_options.preserve_order = True
         work.context.enable_progress_bars = False
@@ -36,12 +45,12 @@ def on_ray[Part](address: str, model: Model, data: Source, job: Job[Part]) -> It
             batch_size=1,
             fn_constructor_args=(pickle.dumps(model), job),
             compute=ray.data.ActorPoolStrategy(
-                size=min(len(files), cores // needs["num_cpus"]), max_tasks_in_flight_per_actor=1
+                size=min(len(files), workers), max_tasks_in_flight_per_actor=1
             ),
             **needs,
         )
         for row in done.iter_rows():
-            if isinstance(part := pickle.loads(row["part"]), NimbertError):
+            if isinstance(part := pickle.loads(row["part"]), NimbertError | OSError):
                 raise part
             yield row["file"], part
 
@@ -63,7 +72,7 @@ class _Worker:
         try:
             self._model = self._model or pickle.loads(self._pickled)
             yield from self._job(self._model, file)
-        except NimbertError as error:
+        except (NimbertError, OSError) as error:
             yield error
 
 

@@ -1,6 +1,6 @@
 """The two classes by which programs use sentence-transformers, so that they need change only the import.
 
-As there, long texts are cut short. An option that would change a result is followed or refused.
+As there, long texts are cut short. An option that could change a result is followed or refused.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from nimbert.api.loading import Name, load
+from nimbert.backends.ops import Floats
 from nimbert.checkpoints.prompts import stated_prompts
 from nimbert.errors import NimbertError, check_choice, require, whole_number
 from nimbert.runtime.calibration import Precision
@@ -18,8 +19,19 @@ from nimbert.runtime.devices import Device
 from nimbert.runtime.model import Model
 from nimbert.tasks.embed import Embed, stacked, unit_length
 from nimbert.tasks.shared import sigmoid, softmax
+from nimbert.tasks.task import Task
+from nimbert.text.tokenizer import Text
 
-_WITHOUT_EFFECT = ("batch_size", "show_progress_bar", "chunk_size", "device", "convert_to_numpy", "backend")
+_WITHOUT_EFFECT = (
+    "batch_size",
+    "show_progress_bar",
+    "chunk_size",
+    "device",
+    "convert_to_numpy",
+    "backend",
+    "cache_folder",
+    "trust_remote_code",
+)
 _USUAL = {"output_value": "sentence_embedding", "precision": "float32"}
 
 
@@ -44,15 +56,8 @@ class SentenceTransformer:
         self.prompts = {"query": "", "document": "", **stated_prompts(checkpoint), **(prompts or {})}
         self.default_prompt_name = default_prompt_name or own.get("default_prompt_name")
         self.truncate_dim = truncate_dim or own.get("truncate_dim")
+        self.max_seq_length = checkpoint.max_embedded_tokens
         self.similarity_fn_name = own.get("similarity_fn_name") or "cosine"
-
-    @property
-    def max_seq_length(self) -> int:
-        return self.model.checkpoint.max_embedded_tokens
-
-    @max_seq_length.setter
-    def max_seq_length(self, tokens: int) -> None:
-        _limit(self.model, tokens)
 
     def get_embedding_dimension(self) -> int:
         return self._task(False, None).width(self.model.checkpoint.config)
@@ -77,14 +82,14 @@ class SentenceTransformer:
             prompt = self.prompts[name]
         checkpoint, texts = self.model.checkpoint, cast(Any, sentences if inputs is None else inputs)
         task = self._task(normalize_embeddings, truncate_dim).with_prompt(prompt or "", checkpoint)
-        blocks = self.model.runner.vectors(task, [texts] if isinstance(texts, str) else texts, "truncate")
-        vectors = stacked(list(blocks), task.width(checkpoint.config))
+        many, limit = [texts] if isinstance(texts, str) else texts, self.max_seq_length
+        vectors = _truncated(self.model, task, many, limit, task.prompt, task.width(checkpoint.config))
         return _as_asked(vectors[0] if isinstance(texts, str) else vectors, convert_to_tensor)
 
-    def encode_query(self, inputs: Iterable[str], prompt_name: str = "query", **options: Any) -> Any:
+    def encode_query(self, inputs: Any = None, prompt_name: str = "query", **options: Any) -> Any:
         return self.encode(inputs, prompt_name, **options)
 
-    def encode_document(self, inputs: Iterable[str], prompt_name: str = "document", **options: Any) -> Any:
+    def encode_document(self, inputs: Any = None, prompt_name: str = "document", **options: Any) -> Any:
         return self.encode(inputs, prompt_name, **options)
 
     def similarity(self, first: Any, second: Any) -> Any:
@@ -118,10 +123,11 @@ class CrossEncoder:
         threads: int | None = None,
         **others: Any,
     ) -> None:
-        self._most_tokens = others.pop("max_length", None)
+        self.max_length: int | None = others.pop("max_length", None)
         _refuse(others)
         self.model = _load(_full_name(model_name_or_path, "cross-encoder"), None, precision, threads, device)
         checkpoint = self.model.checkpoint
+        self.max_length = self.max_length or checkpoint.max_tokens
         if not checkpoint.architecture.endswith("ForSequenceClassification"):
             raise NimbertError(f"{checkpoint.name} is no cross-encoder, which scores a pair of texts")
         config = checkpoint.hub_config
@@ -137,23 +143,17 @@ class CrossEncoder:
 
     def predict(
         self,
-        inputs: Sequence[Any],
+        inputs: Sequence[Any] = (),
         *,
         apply_softmax: bool = False,
         convert_to_tensor: bool = False,
         **others: Any,
     ) -> Any:
+        inputs = others.pop("sentences", inputs)  # its older name
         _refuse(others)
-        single, runner = len(inputs) > 0 and isinstance(inputs[0], str), self.model.runner
+        single, model = len(inputs) > 0 and isinstance(inputs[0], str), self.model
         pairs: Any = map(tuple, [inputs] if single else inputs)
-
-        def encode(reading: Any, texts: Any) -> Any:
-            return replace(reading, limit=min(reading.limit, self._most_tokens or reading.limit)).encode(
-                texts
-            )
-
-        outputs = runner.outputs(runner.task(), pairs, "truncate", encode)
-        scores: Any = stacked([slab.values for slab in outputs], len(self.model.labels))
+        scores: Any = _truncated(model, model.runner.task(), pairs, self.max_length, "", len(model.labels))
         scores = sigmoid(scores) if self._activation == "Sigmoid" else scores
         scores = scores[:, 0] if scores.shape[1] == 1 else softmax(scores) if apply_softmax else scores
         return _as_asked(scores.astype(np.float32)[0 if single else slice(None)], convert_to_tensor)
@@ -196,14 +196,22 @@ def _load(
     return model
 
 
-def _limit(model: Model, tokens: int) -> None:
-    own = replace(model.checkpoint.sentences, max_tokens=whole_number("max_seq_length", tokens, least=8))
-    model.checkpoint = model.runner.checkpoint = replace(model.checkpoint, sentences=own)
+def _truncated(
+    model: Model, task: Task, texts: Iterable[Text], limit: Any, prompt: str, width: int
+) -> Floats:
+    limit = min(whole_number("the length limit", limit, least=8), model.checkpoint.config.max_tokens)
+    outputs = model.runner.outputs(
+        task,
+        texts,
+        "truncate",
+        lambda reading, slab: replace(reading, limit=limit, prompt=prompt).encode(slab),
+    )
+    return stacked([slab.values for slab in outputs], width)
 
 
 def _refuse(options: Mapping[str, Any]) -> None:
     for name, value in options.items():
-        if value and name not in _WITHOUT_EFFECT and value != _USUAL.get(name):
+        if name not in _WITHOUT_EFFECT and (value != _USUAL[name] if name in _USUAL else value):
             raise NimbertError(f"{name}={value!r:.60} is not supported")
 
 

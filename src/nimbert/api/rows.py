@@ -10,12 +10,13 @@ from nimbert.api.loading import Name
 from nimbert.data import write_rows
 
 Row = dict[str, Any]
+Joined = tuple[Row, Row, Sequence[str]]  # cells, fields, and the headers of the cells' table
 
 
-def beside(rows: Iterable[tuple[Row, Row]], headers: Sequence[str] = ()) -> Iterator[Row]:
+def beside(rows: Iterable[Joined]) -> Iterator[Row]:
     """Cells and fields as one row. A field whose name is taken gets a prefix."""
     names: list[str] = []
-    for cells, fields in rows:
+    for cells, fields, headers in rows:
         if not names:
             names = [_free_name(field, [*headers, *cells]) for field in fields]
         elif not cells.keys().isdisjoint(names):  # JSON Lines can bring a new key at any row

@@ -3,15 +3,16 @@
 import logging
 from collections.abc import Iterator, Sequence
 from itertools import tee
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from nimbert import atomic
+from nimbert import atomic, messages
 from nimbert.api.columns import Column, asked_columns, column_names
 from nimbert.api.loading import Name, opened
-from nimbert.api.rows import Row, beside, delivered
+from nimbert.api.rows import Joined, Row, beside, delivered
 from nimbert.api.vectors import texts_to_embed
-from nimbert.checkpoints.folders import read_json
+from nimbert.checkpoints.prompts import prompt_text
 from nimbert.data import Source
 from nimbert.errors import NimbertError, check_choice, require
 from nimbert.runtime.calibration import Precision
@@ -53,17 +54,13 @@ def index(
     if add:
         if overwrite:
             raise NimbertError("pass --add or --overwrite, not both")
-        kept = store.Manifest.read(folder)
-        given = {
-            "kind": kind,
-            "dimensions": dimensions,
-            "query_prompt": query_prompt,
-            "document_prompt": document_prompt,
-        }
+        found = load_index(folder, model=model, precision=precision, threads=threads, device=device)
+        kept, given = store.Manifest.read(folder), dict[str, object](kind=kind, dimensions=dimensions)
+        for name, prompt in zip(("query_prompt", "document_prompt"), prompts, strict=True):
+            given[name] = prompt and prompt_text(found.model.checkpoint, prompt)
         for name, value in given.items():
             if value not in (None, own := getattr(kept, name)):
                 raise NimbertError(f"{folder} was made with {name} {own!r}, which --add cannot change")
-        found = load_index(folder, model=model, precision=precision, threads=threads, device=device)
         found.add(data, text=column_names(text), sheet=sheet)
         return found
 
@@ -71,7 +68,7 @@ def index(
         if not overwrite and (folder / store.MANIFEST).exists():
             raise NimbertError(f"{folder} is an index already: pass --add, or --overwrite")
         atomic.check_destination(folder, overwrite=overwrite, folder=True)
-        ours = store.PATTERNS if "weights" in read_json(folder / store.MANIFEST) else ()
+        ours = store.PATTERNS if (folder / store.PASSAGES).exists() else ()
         if foreign := sorted(path.name for path in folder.glob("*") if not any(map(path.match, ours))):
             raise NimbertError(
                 f"{folder} holds {foreign[0]}, which is no part of an index: choose another name"
@@ -80,6 +77,8 @@ def index(
             raise NimbertError("the index needs a folder of its own, not the working folder")
 
     check_folder()
+    if isinstance(data, str | Path) and folder.resolve().is_relative_to(Path(data).expanduser().resolve()):
+        raise NimbertError(f"{folder} would be read as one of the documents: save the index outside {data}")
     model = opened(model, precision, threads, device)
     table = texts_to_embed(model, data, asked_columns(text, None), sheet)
     with atomic.draft_folder(folder) as draft:
@@ -134,7 +133,8 @@ def search(
         index = load_index(index, model=model, precision=precision, threads=threads, device=device)
     judge = None if rerank is None else opened(rerank, precision, threads, device)
     hits = index.search(query, top_k=top_k, rerank=judge)
-    rows = beside((hit.columns, {"score": hit.score, "passage": hit.passage}) for hit in hits)
+    headers = [name for hit in hits for name in hit.columns]
+    rows = beside((hit.columns, {"score": hit.score, "passage": hit.passage}, headers) for hit in hits)
     return delivered(rows, out, overwrite)
 
 
@@ -159,15 +159,16 @@ def dedupe(
     _require_faiss("dedupe")
     from nimbert.retrieval import duplicates, neighbours
 
-    if threshold is not None and not 0 < threshold <= 1:
-        raise NimbertError(f"threshold is a cosine above 0 and at most 1, not {threshold}")
+    if threshold is not None and not (isinstance(threshold, Real) and 0 < threshold <= 1):
+        raise NimbertError(f"threshold is a cosine above 0 and at most 1, not {threshold!r}")
     model = opened(model, precision, threads, device)
     table = texts_to_embed(model, data, asked_columns(text, None), sheet)
     neighbours.use_threads(model.runner.engine.threads)
 
-    def rows() -> Iterator[tuple[Row, Row]]:
+    def rows() -> Iterator[Joined]:
         unrelated = [str(one)[:_UNRELATED_CHARACTERS] for one in builtin_texts()[0][:_UNRELATED_TEXTS]]
-        least = threshold or duplicates.usual_threshold(model.embed(unrelated, normalize=True))
+        with messages.silenced(True):
+            least = threshold or duplicates.usual_threshold(model.embed(unrelated, normalize=True))
         ahead, behind = tee(table)
         texts = (example.text for example in ahead if example.text.strip())
         found = duplicates.grouped(model.embed_stream(texts, normalize=True, long="window"), least)
@@ -176,13 +177,17 @@ def dedupe(
             group, cosine = next(found) if example.text.strip() else (None, None)
             count, copies = count + 1, copies + (cosine is not None)
             if not drop:
-                yield example.cells, {"group": group, "duplicate": cosine is not None, "similarity": cosine}
+                yield (
+                    example.cells,
+                    {"group": group, "duplicate": cosine is not None, "similarity": cosine},
+                    table.headers,
+                )
             elif cosine is None:
-                yield example.cells, {}
+                yield example.cells, {}, ()
         next(found, None)  # so that it reports on the long texts
         log.info(f"{copies:,} of {count:,} rows repeat an earlier one, with a cosine of {least:g} or more")
 
-    return delivered(beside(rows(), table.headers), out, overwrite)
+    return delivered(beside(rows()), out, overwrite)
 
 
 def _require_faiss(purpose: str) -> None:

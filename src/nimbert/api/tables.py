@@ -1,6 +1,6 @@
 """Running a model over a file or a table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import batched, tee
 from pathlib import Path
 from typing import Any, Unpack
@@ -17,7 +17,7 @@ from nimbert.api.columns import (
 )
 from nimbert.api.judging import Answers, check_min_precision, save_threshold, usable
 from nimbert.api.loading import Name, opened
-from nimbert.api.rows import Row, beside, delivered, plain
+from nimbert.api.rows import Joined, Row, beside, delivered, plain
 from nimbert.checkpoints.checkpoint import SETTINGS_FILE
 from nimbert.data import Examples, Source, annotated
 from nimbert.errors import NimbertError
@@ -129,7 +129,7 @@ def predict(
     """
     model = opened(model, precision, threads or (1 if ray else None), device)
 
-    def rows(model: Model, data: Source) -> Iterator[Row]:
+    def rows(model: Model, data: Source) -> Iterator[Joined]:
         chosen = model.runner.task(task, labels, template)
         detail = model.runner.detail(chosen, all_scores, top_k)
         data = from_records(data, model.checkpoint.address)
@@ -137,9 +137,9 @@ def predict(
         return _with_results(model, chosen, table, detail, long)
 
     if not ray:
-        return delivered(rows(model, data), out, overwrite)
+        return delivered(beside(rows(model, data)), out, overwrite)
     parts = on_ray(ray, model, data, lambda *given: batched(rows(*given), _ROWS_IN_A_PART, strict=False))
-    return delivered(beside((row, {"file": file}) for file, part in parts for row in part), out, overwrite)
+    return delivered(beside(_of_many_files(parts)), out, overwrite)
 
 
 def generate(
@@ -166,7 +166,9 @@ def generate(
     task, writer = model.runner.writing, model.runner.writer(decoding, long)
     table = read_for(model, task, data, asked_columns(text, None), sheet, labelled=False)
     if not stream:
-        return delivered(_with_results(model, task, table, Detail(decoding=decoding), long), out, overwrite)
+        return delivered(
+            beside(_with_results(model, task, table, Detail(decoding=decoding), long)), out, overwrite
+        )
     for prompt in usable(table, table.name, writer.problem):
         for piece in writer.stream(str(prompt)):
             print(piece, end="", flush=True)
@@ -176,13 +178,19 @@ def generate(
 
 def _with_results(
     model: Model, task: Task, table: Examples, detail: Detail, long: Long | None
-) -> Iterator[Row]:
-    fields = task.fields(detail, pairs=table.columns.pair is not None)
+) -> Iterator[Joined]:
+    fields, (ahead, behind) = task.fields(detail, pairs=table.columns.pair is not None), tee(table)
+    texts = usable(ahead, table.name, model.runner.problem(task, detail, long))
+    for result, example in zip(model.runner.results(task, texts, detail, long), behind, strict=True):
+        yield example.cells, {field: plain(getattr(result, field)) for field in fields}, table.headers
 
-    def rows() -> Iterator[tuple[Row, Row]]:
-        ahead, behind = tee(table)
-        texts = usable(ahead, table.name, model.runner.problem(task, detail, long))
-        for result, example in zip(model.runner.results(task, texts, detail, long), behind, strict=True):
-            yield example.cells, {field: plain(getattr(result, field)) for field in fields}
 
-    return beside(rows(), table.headers)
+def _of_many_files(parts: Iterable[tuple[str, Iterable[Joined]]]) -> Iterator[Joined]:
+    """The fields are named by the first file, so a later one's column could be mixed with results."""
+    first: set[str] | None = None
+    for file, part in parts:
+        for cells, fields, headers in part:
+            first, fields["file"] = first or set(headers), file
+            if clash := (fields.keys() & headers) - first:
+                raise NimbertError(f"{file} has a column {min(clash)!r} that the first file lacks: rename it")
+            yield cells, fields, headers

@@ -7,6 +7,7 @@ from nimbert.backends.ops import Activation, Weights
 from nimbert.checkpoints.family import Json
 from nimbert.checkpoints.folders import WEIGHTS, encoder_folder, read_json, write_json
 from nimbert.checkpoints.tensors import save_tensors
+from nimbert.errors import NimbertError, whole_number
 
 GENERAL_FILE, DENSE = "config_sentence_transformers.json", "head.dense."
 MOST_DENSE = 4
@@ -61,7 +62,6 @@ def read_sentence_settings(folder: Path) -> SentenceSettings:
                 f"a {kind} module of an unusual kind" if kind == "Dense" else f"a {kind} module"
             )
     encoder = read_json(encoder_folder(folder) / "sentence_bert_config.json")
-    general = read_json(folder / GENERAL_FILE)
     return SentenceSettings(
         _mode(pooling),
         tuple(dense),
@@ -69,7 +69,7 @@ def read_sentence_settings(folder: Path) -> SentenceSettings:
         encoder.get("max_seq_length"),
         encoder.get("do_lower_case", False),
         pooling.get("include_prompt", True),
-        {key: value for key, value in general.items() if key != "__version__"},
+        _general(folder / GENERAL_FILE),
         tuple(unsupported),
         (folder / "modules.json").exists(),
     )
@@ -114,6 +114,17 @@ def write_sentence_settings(folder: Path, settings: SentenceSettings, width: int
     write_json(folder / "sentence_bert_config.json", {"max_seq_length": settings.max_tokens})
     if settings.general:
         write_json(folder / GENERAL_FILE, settings.general)
+
+
+def _general(path: Path) -> Json:
+    general = {key: value for key, value in read_json(path).items() if key != "__version__"}
+    prompts, default = general.get("prompts") or {}, general.get("default_prompt_name")
+    if not (isinstance(prompts, dict) and all(isinstance(text, str | None) for text in prompts.values())):
+        raise NimbertError(f"{path}: prompts must give each name a text")
+    if default not in (None, "query", "document", *prompts):
+        raise NimbertError(f"{path}: default_prompt_name is not among its prompts")
+    whole_number(f"{path}: truncate_dim", general.get("truncate_dim") or 1)
+    return general
 
 
 def _dense(folder: Path, number: int, after_normalizing: bool) -> Dense | None:

@@ -2,20 +2,20 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import tee
 from pathlib import Path
-from typing import Any, overload
+from typing import overload
 
 import filelock
-import numpy as np
 
-from nimbert.backends.ops import Floats
+from nimbert.checkpoints.checkpoint import Checkpoint
 from nimbert.checkpoints.prompts import prompt_text
 from nimbert.data import Columns, Example, Examples, Source, read_examples
 from nimbert.errors import NimbertError, whole_number
 from nimbert.retrieval import neighbours, store
 from nimbert.retrieval.passages import MOST_TOKENS, passages
+from nimbert.retrieval.ranking import Hit, best_rows
 from nimbert.retrieval.store import Manifest, Slab, Store
 from nimbert.runtime.inputs import slabs
 from nimbert.runtime.model import Model
@@ -23,16 +23,7 @@ from nimbert.tasks.embed import Embed, stacked
 
 log = logging.getLogger("nimbert")
 RERANKED = 50  # rows, or as many as are asked for
-
-
-@dataclass(frozen=True, slots=True)
-class Hit:
-    index: int  # of its row among all those added, from 0
-    score: float
-    passage: str  # the row's best
-    start: int  # of the passage in the row's text
-    end: int
-    columns: dict[str, Any]
+_PROBE = "Where's the Café? 42 WINGS, 我的手机"  # stored indexes hold its tokens, so it must not change
 
 
 class Index:
@@ -77,12 +68,14 @@ class Index:
         self, queries: Iterable[str], *, top_k: int = 10, rerank: Model | None = None
     ) -> list[Hit] | list[list[Hit]]:
         """The best rows for a query, or a list of them for each. `rerank` is a cross-encoder."""
+        if not isinstance(rerank, Model | None):
+            raise NimbertError("rerank must be a model from nimbert.load")
         top_k, held, found = whole_number("top_k", top_k), self._store, []
         task = _task(self.model, held.manifest, held.manifest.query_prompt)
         for slab in slabs([queries] if isinstance(queries, str) else queries, pairs=False, problem=_blank):
             vectors = stacked(list(self.model.runner.vectors(task, slab, "window")), held.manifest.dimensions)
             neighbours.use_threads(min(self.model.runner.engine.threads, len(slab)))
-            hits = _best_rows(held, vectors, max(top_k, RERANKED) if rerank else top_k)
+            hits = best_rows(held, vectors, max(top_k, RERANKED) if rerank else top_k)
             for query, own in zip(map(str, slab), hits, strict=True):
                 ranks = rerank and rerank.rerank(query, [hit.passage for hit in own], top_k=top_k)
                 found.append([replace(own[one.index], score=one.score) for one in ranks] if ranks else own)
@@ -115,14 +108,14 @@ def new_manifest(
         for_query = for_document = task.prompt
     cosine = checkpoint.sentences.general.get("similarity_fn_name") != "dot"
     return Manifest(
-        *(checkpoint.address, checkpoint.digest, task.pooling, for_query, for_document),
+        *(checkpoint.address, checkpoint.digest, _reading(checkpoint), for_query, for_document),
         *(task.width(checkpoint.config), cosine, kind, list(table.columns.text)),
     )
 
 
 def check_model(folder: Path, manifest: Manifest, model: Model) -> None:
     checkpoint = model.checkpoint
-    if (checkpoint.digest, checkpoint.sentences.pooling) != (manifest.weights, manifest.pooling):
+    if (checkpoint.digest, _reading(checkpoint)) != (manifest.weights, manifest.reading):
         other = (
             "it has changed since"
             if checkpoint.address == manifest.model
@@ -164,24 +157,6 @@ def _blank(query: object) -> str | None:
     return None if str(query).strip() else "the query is empty"
 
 
-def _best_rows(held: Store, queries: Floats, count: int) -> list[list[Hit]]:
-    """Several of the nearest passages may be of one row, and then more are needed."""
-    total, found = held.manifest.passages, dict[int, list[Hit]]()
-    wanted, left = min(total, count * (1 if total <= held.manifest.rows else 3)), list(range(len(queries)))
-    while left:
-        near = neighbours.nearest(held.shortcut, held.vectors, queries[left], wanted)
-        for query, (numbers, scores) in zip(left, near, strict=True):
-            places = held.passages[numbers]
-            firsts = np.sort(np.unique(places["row"], return_index=True)[1])[:count]
-            if len(firsts) == count or wanted == total:
-                found[query] = [
-                    _hit(held, score, *place)
-                    for score, place in zip(scores[firsts].tolist(), places[firsts].tolist(), strict=True)
-                ]
-        wanted, left = min(total, 4 * wanted), [query for query in left if query not in found]
-    return [found[query] for query in range(len(queries))]
-
-
-def _hit(held: Store, score: float, row: int, line: int, start: int, end: int) -> Hit:
-    text, cells = held.row_at(line)
-    return Hit(row, score, text[start:end], start, end, cells)
+def _reading(checkpoint: Checkpoint) -> str:
+    own, (ids,) = checkpoint.sentences, checkpoint.tokenizer.whole([_PROBE])
+    return " ".join(map(str, (own.pooling, own.normalize, *(layer.activation for layer in own.dense), *ids)))

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import faiss
 import numpy as np
+import xxhash
+from numpy.typing import NDArray
 
 from nimbert import atomic
 from nimbert.backends.ops import Floats
@@ -18,22 +20,22 @@ from nimbert.checkpoints.folders import read_json, write_json
 from nimbert.data import Example
 from nimbert.data.values import to_json
 from nimbert.errors import NimbertError
-from nimbert.retrieval.neighbours import Kind, Shortcut, extended
+from nimbert.retrieval.neighbours import Kind, Neighbours, Shortcut
 from nimbert.text.words import Place
 
 FORMAT_VERSION = 1
 MANIFEST, LOCK = "index.json", ".lock"
-_ROWS, _PASSAGES, _VECTORS = "rows.jsonl", "passages.bin", "vectors.bin"
+_ROWS, PASSAGES, _VECTORS = "rows.jsonl", "passages.bin", "vectors.bin"
 _SHORTCUT = "shortcut-{}.faiss"
-PATTERNS = (MANIFEST, LOCK, _ROWS, _PASSAGES, _VECTORS, _SHORTCUT.format("*"), ".*.partial", ".DS_Store")
-_PASSAGE = np.dtype([(name, "<i8") for name in ("row", "line", "start", "end")])  # `line` is a byte offset
+PATTERNS = (MANIFEST, LOCK, _ROWS, PASSAGES, _VECTORS, _SHORTCUT.format("*"), ".*.partial", ".DS_Store")
+_PASSAGE = np.dtype([(name, "<i8") for name in ("row", "line", "start", "end", "hash")])
 
 
 @dataclass(frozen=True)
 class Manifest:
     model: str
     weights: str  # their digest
-    pooling: str
+    reading: str  # how it tokenises and pools
     query_prompt: str
     document_prompt: str
     dimensions: int
@@ -63,7 +65,7 @@ class Manifest:
     def sizes(self) -> dict[str, int]:
         return {
             _ROWS: self.row_bytes,
-            _PASSAGES: self.passages * _PASSAGE.itemsize,
+            PASSAGES: self.passages * _PASSAGE.itemsize,
             _VECTORS: self.passages * self.dimensions * 4,
         }
 
@@ -79,14 +81,14 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.manifest = manifest = Manifest.read(folder)
-        self.shortcut, self.vectors = _shortcut(folder, manifest), _vectors(folder, manifest)
-        self.passages = np.asarray(np.memmap(folder / _PASSAGES, _PASSAGE, "r", shape=manifest.passages))
+        self.passages, self.vectors = _arrays(folder, manifest)
+        self.neighbours = Neighbours(self.vectors, self.passages["hash"], _shortcut(folder, manifest))
         self._name = folder / _ROWS
         with self._name.open("rb") as file:
             self._rows = mmap.mmap(file.fileno(), manifest.row_bytes, access=mmap.ACCESS_READ)
 
     def row_at(self, line: int) -> tuple[str, dict[str, Any]]:
-        """Its text and cells."""
+        """The text and cells at this offset."""
         try:
             text, cells = json.loads(
                 self._rows[line : self._rows.find(b"\n", line)].decode(errors="surrogatepass")
@@ -104,15 +106,15 @@ def append(folder: Path, before: Manifest, slabs: Iterable[Slab]) -> Manifest:
         for name, size in before.sizes.items():
             files[name].truncate(size)  # what an addition that was stopped left
         for slab in slabs:
-            found = []
+            found, hashes = [], (xxhash.xxh3_64_intdigest(vector.tobytes()) >> 1 for vector in slab.vectors)
             for example, places in zip(slab.rows, slab.places, strict=True):
-                found += [(rows, row_bytes, *place) for place in places]
+                found += [(rows, row_bytes, *place, next(hashes)) for place in places]
                 line = to_json([example.text, example.cells]) + "\n"
                 rows, row_bytes = (
                     rows + 1,
                     row_bytes + files[_ROWS].write(line.encode(errors="surrogatepass")),
                 )
-            files[_PASSAGES].write(np.array(found, _PASSAGE).tobytes())
+            files[PASSAGES].write(np.array(found, _PASSAGE).tobytes())
             files[_VECTORS].write(slab.vectors.astype("<f4").tobytes())
             passages += len(found)
         for file in files.values():
@@ -121,13 +123,13 @@ def append(folder: Path, before: Manifest, slabs: Iterable[Slab]) -> Manifest:
     if not passages:
         raise NimbertError("there is nothing to index: every text is empty")
 
-    after, kept = (
-        replace(before, rows=rows, passages=passages, row_bytes=row_bytes),
-        folder / _SHORTCUT.format(passages),
-    )
-    if shortcut := extended(after.kind, _shortcut(folder, before), _vectors(folder, after)):
+    after = replace(before, rows=rows, passages=passages, row_bytes=row_bytes)
+    kept, (records, vectors) = folder / _SHORTCUT.format(passages), _arrays(folder, after)
+    near = Neighbours(vectors, records["hash"], _shortcut(folder, before))
+    near.extend(after.kind, before.passages)
+    if near.shortcut:
         with atomic.new_file(kept) as draft:
-            draft.write_bytes(faiss.serialize_index(shortcut).data)
+            draft.write_bytes(faiss.serialize_index(near.shortcut).data)
     with atomic.new_file(folder / MANIFEST) as draft:
         write_json(draft, {"format": FORMAT_VERSION, **asdict(after)})
     for old in set(folder.glob(_SHORTCUT.format("*"))) - {kept}:
@@ -136,10 +138,10 @@ def append(folder: Path, before: Manifest, slabs: Iterable[Slab]) -> Manifest:
     return after
 
 
-def _vectors(folder: Path, manifest: Manifest) -> Floats:
-    return np.asarray(
-        np.memmap(folder / _VECTORS, "<f4", "r", shape=(manifest.passages, manifest.dimensions))
-    )
+def _arrays(folder: Path, manifest: Manifest) -> tuple[NDArray[Any], Floats]:
+    records = np.memmap(folder / PASSAGES, _PASSAGE, "r", shape=manifest.passages)
+    vectors = np.memmap(folder / _VECTORS, "<f4", "r", shape=(manifest.passages, manifest.dimensions))
+    return np.asarray(records), np.asarray(vectors)
 
 
 def _shortcut(folder: Path, manifest: Manifest) -> Shortcut:
@@ -150,6 +152,6 @@ def _shortcut(folder: Path, manifest: Manifest) -> Shortcut:
         shortcut = faiss.read_index(str(path))
     except RuntimeError as error:
         raise NimbertError(f"{path} is missing or damaged") from error
-    if (shortcut.ntotal, shortcut.d) != (manifest.passages, manifest.dimensions):
+    if shortcut.ntotal > manifest.passages or shortcut.d != manifest.dimensions:
         raise NimbertError(f"{path} is from another index")
     return shortcut
