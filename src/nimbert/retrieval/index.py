@@ -46,12 +46,11 @@ class Index:
                 before = Manifest.read(self.folder)
                 check_model(self.folder, before, self.model)
                 asked = Columns((text,) if isinstance(text, str) else tuple(text))
-                fill(
-                    self.folder,
-                    before,
-                    self.model,
-                    read_texts(data, asked, sheet, Columns(tuple(before.text))),
+                own = Columns(tuple(before.text))
+                table = read_examples(
+                    data, asked, labelled=False, remembered=own, pairs=False, sheet=sheet, task=Embed.name
                 )
+                fill(self.folder, before, self.model, table)
                 self._store = Store(self.folder)
         except filelock.Timeout:
             raise NimbertError(
@@ -80,14 +79,6 @@ class Index:
                 ranks = rerank and rerank.rerank(query, [hit.passage for hit in own], top_k=top_k)
                 found.append([replace(own[one.index], score=one.score) for one in ranks] if ranks else own)
         return found[0] if isinstance(queries, str) else found
-
-
-def read_texts(
-    data: Source, asked: Columns, sheet: str | None, remembered: Columns | None = None
-) -> Examples:
-    return read_examples(
-        data, asked, labelled=False, remembered=remembered, pairs=False, sheet=sheet, task=Embed.name
-    )
 
 
 def new_manifest(

@@ -18,6 +18,13 @@ from nimbert.text.batch import Batch, Indexes
 _State = ctypes.c_int64 * STATE_WORDS
 
 
+def allocate(sizes: list[int]) -> list[NDArray[np.int32]]:
+    """From one block, so that it can have huge pages."""
+    starts = np.cumsum([0, *(round_up(size, CACHE_LINE // 4) for size in sizes)]).tolist()
+    memory = aligned_zeros(starts[-1], np.int32)
+    return [memory[start : start + size] for start, size in zip(starts, sizes, strict=False)]
+
+
 class Workspace:
     """Buffers for up to `capacity` rows, and the program's steps with their addresses filled in."""
 
@@ -25,11 +32,9 @@ class Workspace:
         self.capacity = capacity
         heights = [LARGEST_TEAM if buffer.scratch else capacity + SPARE_ROWS for buffer in schedule.buffers]
         sizes = [height * buffer.words for height, buffer in zip(heights, schedule.buffers, strict=True)]
-        starts = np.cumsum([0, *(round_up(size, CACHE_LINE // 4) for size in sizes)]).tolist()
-        memory = aligned_zeros(starts[-1], np.int32)  # one block, so that it can have huge pages
         self.arrays: dict[Buffer, NDArray[Any]] = {
-            buffer: memory[start : start + size].view(buffer.dtype).reshape(-1, buffer.words)
-            for buffer, start, size in zip(schedule.buffers, starts, sizes, strict=False)
+            buffer: words.view(buffer.dtype).reshape(-1, buffer.words)
+            for buffer, words in zip(schedule.buffers, allocate(sizes), strict=True)
         }
         self._bounds: dict[str, NDArray[Any]] = {
             rows: self.arrays[buffer].ravel() for rows, buffer in schedule.bounds.items()
