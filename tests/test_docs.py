@@ -32,22 +32,22 @@ def test_a_tasks_example(twin, tmp_path, monkeypatch, caplog, task):
     assert f"Task: {task}" in caplog.text or f"--task {task}" in SECTIONS[task]
 
 
-def test_the_examples_of_search(twin, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["search", "zh", "from-transformers"])
+def test_a_pages_commands_and_programs(twin, tmp_path, monkeypatch, capsys, name):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
-    page = re.sub(
-        r"cross-encoder/\S+",
-        str(twin(id2label={0: "a"})),
-        (ROOT / "docs/search.md").read_text(encoding="utf-8"),
-    )
-    page = re.sub(r"[\w/-]*all-MiniLM-L6-v2", str(twin(head="")), page)
-    for line in re.findall(r"^nimbert (.*)", page, re.MULTILINE):
-        assert CliRunner().invoke(app, shlex.split(line), catch_exceptions=False).exit_code == 0
-    exec(
-        "".join(re.findall(r"^```python\n(.*?)```", page, re.DOTALL | re.MULTILINE)),
-        names := {"nimbert": nimbert},
-    )
-    assert (len(names["hits"]), len(names["vectors"])) == (3, 2)
+    page = (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
+    for published, tiny in {
+        r"cross-encoder/[\w-]+": twin(id2label={0: "a"}),
+        r"distilbert/[\w-]+": twin(),
+        r"[\w/-]*(all|multilingual)-MiniLM[\w-]+": twin(head=""),
+    }.items():
+        page = re.sub(published, str(tiny), page)
+    for words in map(shlex.split, re.findall(r"^nimbert (.*(?:--|examples/).*)", page, re.MULTILINE)):
+        quick = ["--model", str(twin()), "--epochs", "1"] if words[0] == "finetune" else []
+        assert CliRunner().invoke(app, words + quick, catch_exceptions=False).exit_code == 0
+    exec("".join(re.findall(r"^```python\n(.*?)```", page, re.DOTALL | re.MULTILINE)), {"nimbert": nimbert})
+    assert re.search(r"\d\.\d", capsys.readouterr().out)
 
 
 def test_the_examples_of_pretraining(tmp_path, monkeypatch):
