@@ -11,6 +11,7 @@ import nimbert
 def cluster():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_worker_niceness", "0")  # or other tests starve its workers
         import ray
 
         yield ray.init(

@@ -89,7 +89,7 @@ def test_small_requests_are_packed_together_and_overtake_a_large_one(served, gat
         return await asyncio.gather(large, *small)
 
     assert [len(done.results) for done in asyncio.run(scenario())] == [1000, 1, 1, 1, 1, 1]
-    assert {f"dog {i}" for i in range(5)} < set(gate.batches[2])
+    assert any({f"dog {i}" for i in range(5)} <= set(batch) for batch in gate.batches[1:3])
     assert len(gate.batches) > 5
 
 

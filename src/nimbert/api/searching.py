@@ -1,5 +1,7 @@
 """Indexing rows, searching them, and finding those that say the same."""
 
+from __future__ import annotations  # `Index` needs faiss, and signatures must be readable without it
+
 import logging
 from collections.abc import Iterator, Sequence
 from itertools import tee

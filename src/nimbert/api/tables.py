@@ -127,7 +127,7 @@ def predict(
     They are returned, or else streamed to `out`: a file, or "-" for JSON Lines on standard output.
     With `ray`, the address of a cluster, `data` is a folder of files, and each row also names its own.
     """
-    model = opened(model, precision, threads or (1 if ray else None), device)
+    model = opened(model, precision, 1 if ray and threads is None else threads, device)
 
     def rows(model: Model, data: Source) -> Iterator[Joined]:
         chosen = model.runner.task(task, labels, template)

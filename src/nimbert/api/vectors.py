@@ -48,7 +48,7 @@ def embed(
         if out.suffix.lower() != ".npy":
             raise NimbertError(f"{out}: vectors are written to a .npy file")
         atomic.check_destination(out, overwrite=overwrite)
-    model = opened(model, precision, threads or (1 if ray else None), device)
+    model = opened(model, precision, 1 if ray and threads is None else threads, device)
     task, asked = (
         Embed.of(model.checkpoint, pooling, normalize, prompt, dimensions),
         asked_columns(text, None),
