@@ -159,7 +159,14 @@ def test_info_prints_the_figures_of_the_check(cli, model):
 
 def test_a_missing_extra_is_named(cli, model, table, tmp_path):
     assert "'train' extra" in cli("finetune", table, "--out", tmp_path / "new", fails=True)
+    assert "'search' extra" in cli("dedupe", model, table, fails=True)
+    assert "'ray' extra" in cli("predict", model, table, "--ray", "local", fails=True)
     assert "'parquet' extra" in cli("predict", model, table, "--out", tmp_path / "out.parquet", fails=True)
+
+
+def test_importing_everything_needs_no_extra():
+    script = "import sys; sys.modules.update(faiss=None, torch=None, ray=None); from nimbert import *"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_bad_input_gets_one_line(cli, model, table, tmp_path):

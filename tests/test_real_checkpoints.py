@@ -113,6 +113,7 @@ def test_auto_keeps_its_promise_on_vectors(name):
         assert cosines(exact.embed(texts), auto.embed(texts)).mean() >= 0.999
 
 
+@pytest.mark.slow
 @needs_data
 def test_auto_keeps_its_promise_on_labels():
     exact, auto = (

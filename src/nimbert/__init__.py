@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from nimbert.generation.text import Generated
     from nimbert.metrics.classification import Evaluation
     from nimbert.metrics.scores import Scores
-    from nimbert.retrieval.index import Index
-    from nimbert.retrieval.ranking import Hit
+    from nimbert.retrieval.index import Index as Index
+    from nimbert.retrieval.ranking import Hit as Hit
     from nimbert.runtime.explaining import Explanation, Word
     from nimbert.runtime.model import Inspection, Model, ModelInfo, Ranked
     from nimbert.server.running import serve
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from nimbert.tasks.regress import Value
     from nimbert.tasks.tag import Entities, Entity
 
+# Without `Index` and `Hit`, which would make `import *` and `help` need an extra.
 __all__ = [
     "Answer",
     "Candidate",
@@ -51,8 +52,6 @@ __all__ = [
     "Explanation",
     "Filled",
     "Generated",
-    "Hit",
-    "Index",
     "Inspection",
     "Label",
     "Labels",
