@@ -88,6 +88,14 @@ def test_a_cross_encoder_is_theirs(twin, labels):
         ]
 
 
+@pytest.mark.parametrize("pooling", ["mean", "tokens"])
+def test_a_torch_module_has_the_default_prompt_too(folder, pooling):
+    model, texts = nimbert.load(folder, precision="fp32"), ["good film " * 20]
+    assert_same(
+        model.to_torch(pooling=pooling)(texts)[0].detach().numpy(), model.embed(texts, pooling=pooling)[0]
+    )
+
+
 def test_every_window_opens_with_the_prompt(folder):
     tokenizer = nimbert.load(folder).checkpoint.tokenizer
     windows = tokenizer.encode(["good film " * 20], 16, prompt="my dog ").windows

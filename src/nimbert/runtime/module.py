@@ -21,7 +21,7 @@ from nimbert.runtime.network import Network
 from nimbert.tasks.catalogue import write_model
 from nimbert.tasks.classify import Classify
 from nimbert.tasks.embed import Embed
-from nimbert.text.tokenizer import Text
+from nimbert.text.tokenizer import Text, with_prompt
 from nimbert.text.windows import Long, describe_long
 
 log = logging.getLogger("nimbert")
@@ -54,7 +54,9 @@ class Module(torch.nn.Module):
         ]
         if not batch:
             raise NimbertError("a batch needs at least one text")
-        prompt = self._task.prompt if isinstance(self._task, Embed) and self._task.pooling != "tokens" else ""
+        prompt = self._task.prompt if isinstance(self._task, Embed) else ""
+        if by_token := isinstance(self._task, Embed) and self._task.pooling == "tokens":
+            batch, prompt = [with_prompt(prompt, text) for text in batch], ""  # not again in later windows
         encoded = checkpoint.tokenizer.encode(batch, self._limit, self._long, prompt=prompt)
         if encoded.long:
             log.warning(describe_long(encoded.long, self._limit, self._long))
@@ -64,7 +66,7 @@ class Module(torch.nn.Module):
             )
         network = Network(self._task, checkpoint.config, self._weights())
         outputs = network.head(network.features(encoded.windows), encoded)
-        if isinstance(self._task, Embed) and self._task.pooling == "tokens":
+        if by_token:
             return [outputs[rows] for rows in checkpoint.tokenizer.rows_of_each(batch, encoded, self._limit)]
         return outputs
 
