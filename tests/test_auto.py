@@ -1,5 +1,6 @@
 """int8 is checked, never assumed, and its cache is only ever a saving."""
 
+import json
 import os
 import pickle
 import shutil
@@ -49,6 +50,19 @@ def test_a_layer_that_fails_stays_in_fp32(folder):
     assert auto.info().check.passed
     assert 0.7 < auto.info().check.int8_share < 1
     assert cosines(exact.embed(texts), auto.embed(texts)).mean() >= 0.999
+
+
+def test_a_saved_check_keeps_the_rounding_that_it_checked(folder, tmp_path):
+    paired = bool(isa.chosen().pair_dot)
+    nimbert.prepare(folder, out := tmp_path / "prepared")
+    settings = json.loads((out / "nimbert.json").read_text())
+    assert settings["calibration"].pop("paired") is paired
+    assert nimbert.load(out).runner.engine.isa == isa.chosen()
+
+    settings["calibration"]["source"] = "own"
+    (out / "nimbert.json").write_text(json.dumps(settings))
+    assert nimbert.load(out).runner.engine.isa == isa.chosen().unpaired
+    assert nimbert.info(out).model.calibrated_on == "own"
 
 
 def test_auto_is_fp32_where_int8_is_no_faster(folder, monkeypatch):

@@ -14,7 +14,10 @@ from nimbert.backends.cpu.packing import Conditioning, Packer
 from nimbert.backends.cpu.program import Program
 from nimbert.text.batch import Batch, bounds_of
 
-every_set = pytest.mark.parametrize("instructions", isa.supported(), ids=lambda one: one.name)
+SETS = dict.fromkeys(form for one in isa.supported() for form in (one, one.unpaired))
+every_set = pytest.mark.parametrize(
+    "instructions", SETS, ids=lambda one: one.name + "-paired" * bool(one.pair_dot)
+)
 HADAMARD = np.array([[(-1) ** (i & j).bit_count() for j in range(64)] for i in range(64)], np.float64)
 
 
@@ -65,11 +68,24 @@ def test_integer_sums_are_exact_at_the_extremes(instructions):
     random = np.random.default_rng(0)
     x, weight = (random.choice([-127, 127, 126, -1, 0], (rows, 1024)) for rows in (9, 77))
     x[0], x[1], weight[0], weight[1], x[:, 0], weight[:, 0] = 127, -127, 127, -127, 127, 127
+    if instructions.pair_dot:  # each pair is shared out, or left to cancel
+        first, second = weight[:, 0::2], weight[:, 1::2]
+        first[:, 1::2] = np.sign(first[:, 1::2]) * 64
+        second[:] = np.clip(first + second, -127, 127) - first
     unrotated_x, unrotated_weight = (
         (a.reshape(-1, 64) @ HADAMARD / 64).reshape(a.shape) for a in (x, weight)
     )
     sums = 64 * linear(unrotated_x, unrotated_weight, unconditioned(1024), instructions)
     assert np.array_equal(sums, x @ weight.T)
+
+
+@every_set
+@pytest.mark.parametrize("pair", [(1, 1), (-1, -1), (127, 126), (0.5, 126.5), (1, -1), (1, 0)])
+def test_the_largest_inputs_saturate_no_pair_of_weights(instructions, pair):
+    x, weight = np.repeat([[1.0], [-1.0]], 128, 1), np.tile(pair, (1, 64))
+    unrotated = ((a.reshape(-1, 64) @ HADAMARD / 64).reshape(a.shape) for a in (x, weight))
+    sums = 64 * linear(*unrotated, unconditioned(128), instructions)
+    np.testing.assert_allclose(sums, x @ weight.T, rtol=1.01 / 127, atol=1e-4)  # a step in each pair's sum
 
 
 @every_set
@@ -97,7 +113,7 @@ def test_conditioning_tames_an_outlier_channel(instructions):
 def test_activations(activation, exact):
     x = np.concatenate([np.linspace(-9, 9, 2001), [-1e4, -50, 50, 1e4]]).astype(np.float32)[:, None]
     for int8, tolerance in ((None, 1e-6), (unconditioned(1), 5e-4)):
-        result = linear(x, np.ones((1, 1)), int8, activation=activation)
+        result = linear(x, np.ones((1, 1)), int8, isa.chosen().unpaired, activation)  # so 1 stays exact
         np.testing.assert_allclose(result, exact(x.astype(np.float64)), rtol=1e-6, atol=tolerance)
 
 
@@ -138,7 +154,7 @@ def test_rounded_attention_cannot_overflow(instructions, value):
         ("avx512-vnni", "x86_64-pc-windows-msvc", "vpdpbusd"),
         ("avx512", "x86_64-unknown-linux-gnu", "vpmaddwd"),
         ("avx-vnni", "x86_64-unknown-linux-gnu", "vpdpbusd"),
-        ("avx2", "x86_64-apple-darwin", "vpmaddwd"),
+        ("avx2", "x86_64-apple-darwin", "vpmaddubsw"),
         ("neon-dot", "aarch64-apple-darwin", "sdot"),
     ],
 )
@@ -151,4 +167,3 @@ def test_each_set_compiles_to_its_instruction(name, triple, instruction):
         jit.optimized_module(Linear(64, 64, True, None, False), instructions, machine)
     )
     assert instruction in assembly
-    assert "vpmaddubsw" not in assembly  # it saturates

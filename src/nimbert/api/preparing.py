@@ -52,7 +52,7 @@ def prepare(model: Name | Model, out: Name, *, threads: int | None = None, overw
     if any((prompts := role_prompts(checkpoint)).values()):  # they may follow from a name that the copy lacks
         settings["prompts"] = prompts
     if engine.precision != "fp32":
-        settings["calibration"] = {"valid_for": engine.scope(task), **engine.calibration(task).to_json()}
+        settings["calibration"] = engine.to_save(task, engine.calibration(task))
 
     with atomic.draft_folder(out) as draft:
         _copy(loaded, draft)

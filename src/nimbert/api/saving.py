@@ -124,4 +124,4 @@ def _calibrate(saved: Checkpoint, data: Labelled, threads: int) -> dict[str, Any
     sample, held_out = own_texts(
         list(map(data.task.lesson, data.train)), list(map(data.task.lesson, data.dev)), task.probes
     )
-    return {"valid_for": engine.scope(task), **engine.calibrate(task, sample, held_out, "own").to_json()}
+    return engine.to_save(task, engine.calibrate(task, sample, held_out, "own"))

@@ -38,6 +38,8 @@ _TAPPED_TOKENS = 512
 class Engine:
     def __init__(self, checkpoint: Checkpoint, precision: Precision, threads: int) -> None:
         self.checkpoint, self.threads, self.isa = checkpoint, threads, isa.chosen()
+        if (saved := checkpoint.settings.get("calibration")) and not saved.get("paired"):
+            self.isa = self.isa.unpaired  # its check says nothing of the coarser weights
         if checkpoint.config.needs_torch:
             require("torch", extra="train", purpose=checkpoint.name)
             if precision == "int8":
@@ -108,7 +110,7 @@ class Engine:
         if isinstance(task, Embed) and task.pooling != "tokens":  # the check is by cosines
             task = replace(task, normalize=checkpoint.sentences.normalize)
         saved = checkpoint.settings.get("calibration", {})
-        if saved.get("valid_for") == self.scope(task):
+        if saved.get("valid_for") == self._scope(task):
             return Calibration.from_json(saved)
 
         def on_builtin_texts() -> bytes:
@@ -128,7 +130,10 @@ class Engine:
             json.loads(cache.remember(key, on_builtin_texts, checkpoint.files.check).tobytes())
         )
 
-    def scope(self, task: Task) -> dict[str, object]:
+    def to_save(self, task: Task, calibration: Calibration) -> dict[str, object]:
+        return {"valid_for": self._scope(task), "paired": bool(self.isa.pair_dot), **calibration.to_json()}
+
+    def _scope(self, task: Task) -> dict[str, object]:
         """What a saved check speaks for."""
         return {
             "task": repr(task) if isinstance(task, Embed) else task.name,  # each pooling is checked apart

@@ -1,7 +1,7 @@
 """The instruction sets that kernels are generated for: a row each."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -20,6 +20,12 @@ class InstructionSet:
     byte_dot: str | None = None  # the intrinsic that adds four 8-bit products to each lane
     word_dot: str | None = None  # the intrinsic that gives or adds two 16-bit products in each lane
     unsigned_inputs: bool = False  # `byte_dot` multiplies unsigned inputs by signed weights
+    pair_dot: str | None = None  # the intrinsic that gives the sum of two 8-bit products, if 16 bits hold it
+
+    @property
+    def unpaired(self) -> InstructionSet:
+        """For right-hand sides that are not rounded to suit `pair_dot`."""
+        return replace(self, pair_dot=None)
 
     @property
     def fused_multiply_add(self) -> bool:
@@ -37,7 +43,7 @@ class InstructionSet:
 _AVX2 = ("avx2", "fma", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 
-# Best first. Without a byte product, bytes are widened: `vpmaddubsw` is faster, but saturates.
+# Best first. Without a product of bytes or of their pairs, bytes are widened.
 INSTRUCTION_SETS = (
     InstructionSet(
         "avx512-vnni",
@@ -62,7 +68,15 @@ INSTRUCTION_SETS = (
         word_dot="llvm.x86.avx512.vpdpwssd.256",
         unsigned_inputs=True,
     ),
-    InstructionSet("avx2", "x86_64", _AVX2, lanes=8, tile=(6, 1), word_dot="llvm.x86.avx2.pmadd.wd"),
+    InstructionSet(
+        "avx2",
+        "x86_64",
+        _AVX2,
+        lanes=8,
+        tile=(6, 1),
+        word_dot="llvm.x86.avx2.pmadd.wd",
+        pair_dot="llvm.x86.avx2.pmadd.ub.sw",
+    ),
     InstructionSet(
         "neon-dot",
         "aarch64",

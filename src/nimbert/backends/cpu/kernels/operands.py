@@ -64,7 +64,7 @@ def rounded(head: Head, scratch: Pointer, longest: int, summed: Value) -> Operan
 
     `summed` is the most values that a query mixes.
     """
-    lanes, scoring = _lanes(head.width), int8_product(target())
+    lanes, scoring = _lanes(head.width), int8_product(target().unpaired)
     q, k, v = (scratch + i * rounded_words(head.width, longest) // 3 for i in range(3))
     q, k = q.view(scoring.input), k.view(scoring.input)
 

@@ -20,7 +20,7 @@ from nimbert.backends.cpu.kernels.layout import BLOCK, LANES, share, stride
 from nimbert.backends.cpu.kernels.maths import minimum, transpose
 from nimbert.backends.cpu.kernels.quantize import quantized_stride, rotate, round_row
 from nimbert.backends.cpu.kernels.rows import row_sum
-from nimbert.backends.cpu.kernels.tile import FLOATS, int8_product
+from nimbert.backends.cpu.kernels.tile import FLOATS, int8_product, pair_sizes
 from nimbert.memory import round_up
 
 # A panel holds all that a tile's columns need, in the order it is read: three 32-bit numbers a
@@ -91,6 +91,7 @@ class PackWeights:
         steps, between = round_up(depth, BLOCK) // product.group, quantized_stride(depth, product)
         floats = scratch + part * self.scratch
         integers, vectors = (floats + stride(depth)).view(I32), target().tile[1]
+        sizes = pair_sizes if target().pair_dot else Value.__abs__
 
         for strip in share(round_up(self.width, LANES) // LANES, part, parts):
             panel = Panel(panels, strip // vectors, steps)
@@ -103,7 +104,7 @@ class PackWeights:
                     before_block(start + at)
                     return rotate(weights.load(start + at, BLOCK, count) * gains.load(at, BLOCK, count))
 
-                scale = round_row(depth, conditioned, floats, integers + r * between, 0)
+                scale = round_row(depth, conditioned, floats, integers + r * between, 0, sizes=sizes)
                 panel.scales[column + r] = scale * (1 / BLOCK)
                 panel.biases[column + r] = biases[first + r] + row_sum(depth, Value.__mul__, row, centres)
 

@@ -47,15 +47,16 @@ def round_row(
     out: Pointer,
     zero_point: int,
     dither: Callable[[Value], Value] | None = None,
+    sizes: Callable[[Value], Value] = abs,
 ) -> Value:
     """Round the row that `block(start, count)` gives into `out`, by way of `floats`. Return its scale.
 
-    `dither(start)` is added just before rounding.
+    `dither(start)` is added just before rounding. The largest of the `sizes` gets the top of the range.
     """
     peaks = Variable(constant(1e-30, F32, BLOCK))
     for at, count in blocks(width, BLOCK):
         floats[at] = values = block(at, count)
-        peaks.value = maximum(abs(values), peaks.value)
+        peaks.value = maximum(sizes(values), peaks.value)
     peak = reduce(peaks.value, maximum)
 
     reach = 126.0 if dither else 127.0

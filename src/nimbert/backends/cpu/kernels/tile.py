@@ -14,13 +14,14 @@ from nimbert.backends.cpu.codegen import (
     Value,
     Variable,
     call,
+    constant,
     join,
     loop,
     target,
 )
 from nimbert.backends.cpu.isa import InstructionSet
 from nimbert.backends.cpu.kernels.layout import LANES
-from nimbert.backends.cpu.kernels.maths import multiply_add
+from nimbert.backends.cpu.kernels.maths import maximum, multiply_add
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,22 @@ def _accumulate_bytes(sums: Value, word: Value, weights: Value) -> Value:
         return Value(call(str(target().byte_dot), sums.type, sums.code, inputs.code, weights.code))
 
     return _by_register(dot, sums, weights)
+
+
+def _accumulate_pairs(sums: Value, word: Value, weights: Value) -> Value:
+    """Exact only if no two weights of a pair add up to over 128 in size: see `pair_sizes`."""
+
+    def dot(sums: Value, weights: Value) -> Value:
+        inputs, ones = word.spread(sums.lanes).view(I8), constant(1, I16, 2 * sums.lanes)
+        pairs = call(str(target().pair_dot), ones.type, inputs.code, weights.code)
+        return sums + Value(call(str(target().word_dot), sums.type, pairs, ones.code))
+
+    return _by_register(dot, sums, weights)
+
+
+def pair_sizes(weights: Value) -> Value:
+    """Scaled so that these are at most 127, and then rounded, weights cannot make a pair saturate."""
+    return maximum(abs(weights), abs(weights + weights.pick(lane ^ 1 for lane in range(weights.lanes))))
 
 
 def _accumulate_words(sums: Value, word: Value, weights: Value) -> Value:
@@ -70,6 +87,8 @@ WORDS = Product(I16, 2, _accumulate_words)
 
 def int8_product(isa: InstructionSet) -> Product:
     """The fastest exact product of 8-bit integers."""
+    if isa.pair_dot:
+        return Product(I8, 4, _accumulate_pairs, 128)
     return Product(I8, 4, _accumulate_bytes, 128 if isa.unsigned_inputs else 0) if isa.byte_dot else WORDS
 
 
