@@ -106,7 +106,7 @@ def report(name: str, folder: Path, *, timed: bool) -> None:
 def _time(teacher: OwnWorkload, student: OwnWorkload) -> None:
     from benchmarks.convert import convert
 
-    convert(teacher, openvino_only=True)
+    convert(teacher, ["openvino"])
     with (
         started(teacher, ["nimbert", *PEERS], single=False) as (teachers, _),
         started(student, ["nimbert"], single=False) as (students, _),

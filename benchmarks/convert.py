@@ -1,5 +1,6 @@
 """The peers' own files for a workload, made as each peer recommends."""
 
+from collections.abc import Collection
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,9 @@ import transformers
 
 from benchmarks.workloads import Workload
 
+_HEADS = {"logits": "ForSequenceClassification", "tags": "ForTokenClassification", "words": "ForMaskedLM"}
+_EXAMPLE = (torch.full((2, 9), 1000), torch.tensor([[1] * 9, [1] * 5 + [0] * 4]))
+
 
 class Wrapped(torch.nn.Module):
     """The model with its pooling, from padded ids and their mask."""
@@ -15,7 +19,7 @@ class Wrapped(torch.nn.Module):
     def __init__(self, workload: Workload) -> None:
         super().__init__()
         self.output = workload.output
-        head = {"logits": "ForSequenceClassification", "tags": "ForTokenClassification"}.get(self.output, "")
+        head = _HEADS.get(self.output, "")
         self.model = getattr(transformers, f"AutoModel{head}").from_pretrained(workload.model)
         self.eval()
 
@@ -28,7 +32,7 @@ class Wrapped(torch.nn.Module):
         return torch.nn.functional.normalize((result * attention_mask.unsqueeze(2)).sum(1))
 
 
-def convert(workload: Workload, *, openvino_only: bool = False) -> None:
+def convert(workload: Workload, runtimes: Collection[str] = ("openvino", "onnx", "ctranslate2")) -> None:
     done = workload.folder / "converted"
     if not done.exists():
         workload.folder.mkdir(parents=True, exist_ok=True)
@@ -46,22 +50,21 @@ def convert(workload: Workload, *, openvino_only: bool = False) -> None:
             )
             for text in workload.texts("dev")[: 16 if workload.articles else 128]
         ]
-        example = (torch.full((2, 9), 1000), torch.tensor([[1] * 9, [1] * 5 + [0] * 4]))
-        _openvino(workload, example, samples)
-        if not openvino_only:
-            _onnx(workload, example)
+        if "openvino" in runtimes:
+            _openvino(workload, samples)
+        if "onnx" in runtimes:
+            to_fused_onnx(workload)
+        if "ctranslate2" in runtimes:
             _ctranslate2(workload)
         done.touch()
 
 
-def _openvino(
-    workload: Workload, example: tuple[torch.Tensor, ...], samples: list[dict[str, np.ndarray]]
-) -> None:
+def _openvino(workload: Workload, samples: list[dict[str, np.ndarray]]) -> None:
     import nncf
     import openvino
 
     free = dict.fromkeys((0, 1), torch.export.Dim.AUTO)
-    exported = torch.export.export(Wrapped(workload), example, dynamic_shapes=(free, free))
+    exported = torch.export.export(Wrapped(workload), _EXAMPLE, dynamic_shapes=(free, free))
     model = openvino.convert_model(exported, input=[[-1, -1], [-1, -1]])
     for port, name in zip(model.inputs, ("input_ids", "attention_mask"), strict=True):
         port.get_tensor().set_names({name})
@@ -93,21 +96,27 @@ def _attend(
     return module.out_lin(mixed) if distil else mixed, None
 
 
-def _onnx(workload: Workload, example: tuple[torch.Tensor, ...]) -> None:
-    import onnx
-    from onnxruntime.quantization import quantize_dynamic
-    from onnxruntime.transformers.optimizer import optimize_model
-
+def to_onnx(workload: Workload) -> transformers.PretrainedConfig:
     wrapped, names = Wrapped(workload), ["input_ids", "attention_mask"]
     for module in wrapped.modules():
         if type(module).__name__.endswith("SelfAttention"):
             module.forward = partial(_attend, module)
-    floats, integers = (str(workload.folder / f"onnx-{name}.onnx") for name in ("fp32", "dynamic"))
+    floats = str(workload.folder / "onnx-fp32.onnx")
     axes = {name: {0: "batch", 1: "tokens"} for name in names}
     torch.onnx.export(
-        wrapped, example, floats, input_names=names, dynamic_axes=axes, opset_version=17, dynamo=False
+        wrapped, _EXAMPLE, floats, input_names=names, dynamic_axes=axes, opset_version=17, dynamo=False
     )
-    config = wrapped.model.config
+    return wrapped.model.config
+
+
+def to_fused_onnx(workload: Workload) -> None:
+    """In fp32 and in int8."""
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    config = to_onnx(workload)
+    floats, integers = (str(workload.folder / f"onnx-{name}.onnx") for name in ("fp32", "dynamic"))
     fused = optimize_model(floats, "bert", config.num_attention_heads, config.hidden_size)
     assert fused.get_fused_operator_statistics()["Attention"] == config.num_hidden_layers
     fused.save_model_to_file(floats)

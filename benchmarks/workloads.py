@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from nimbert import cache
-
 DATA = Path(os.environ.get("NIMBERT_DATA") or Path(__file__).parents[2] / "shared" / "data")
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -18,7 +16,7 @@ GPT2, T5 = "openai-community/gpt2", "google-t5/t5-small"
 class Workload:
     name: str
     model: str
-    output: Literal["vector", "logits", "tokens", "tags"]
+    output: Literal["vector", "logits", "tokens", "tags", "words"]
     limit: int  # in tokens; longer texts are cut there, by every engine
     articles: bool
     count: int
@@ -36,6 +34,8 @@ class Workload:
     @property
     def folder(self) -> Path:
         """Where the peers' converted models and best settings are kept between runs."""
+        from nimbert import cache  # not at the top, or a peer's start would pay for it
+
         return cache.folder().parent / "benchmarks" / self.name
 
 

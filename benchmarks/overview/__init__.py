@@ -1,0 +1,1 @@
+"""Every command and task, through each interface and at three sizes, beside a peer."""
