@@ -1,6 +1,7 @@
 """The whole product in one table: `python -m benchmarks.overview FOLDER [--cases ...] [--interfaces ...]`."""
 
 import argparse
+import compileall
 import os
 import statistics
 import time
@@ -8,6 +9,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+import benchmarks
+import nimbert
 from benchmarks.overview import interfaces
 from benchmarks.overview.cases import CASES, set_up
 from benchmarks.overview.peers import Rows
@@ -61,6 +64,8 @@ def main() -> None:
     os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", TRANSFORMERS_VERBOSITY="error")
     (folder := chosen.folder.resolve()).mkdir(parents=True, exist_ok=True)
     set_up(folder)
+    for package in (nimbert, benchmarks):  # as installing does
+        compileall.compile_dir(package.__path__[0], quiet=1)
     os.environ["HF_HUB_OFFLINE"] = "1"  # so that no peer waits for the hub
     print("| Job | Sizes | Python | Lead | Command | Lead | HTTP | Lead |\n" + "|---" * 8 + "|")
     for name in chosen.cases:

@@ -175,7 +175,7 @@ def set_up(folder: Path) -> None:
     for name, model, output in (
         ("logits", str(folder / "classify"), "logits"),
         ("tags", str(folder / "tag"), "tags"),
-        ("masks", _DISTILBERT, "tags"),  # so it is spared the head for words
+        ("masks", _DISTILBERT, "words"),
         ("words", _CHINESE, "words"),
         ("vector", MINILM, "vector"),
     ):

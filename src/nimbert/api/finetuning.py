@@ -9,14 +9,15 @@ from typing import get_args
 from nimbert import messages
 from nimbert.api import saving
 from nimbert.api.bases import check_fit, open_base, task_of_start
-from nimbert.api.columns import Column, asked_columns, dev_with_targets, from_records, with_targets
+from nimbert.api.columns import Column, asked_columns, dev_with_targets, with_targets
 from nimbert.api.judging import check_min_precision
 from nimbert.api.labelled import Labelled, read_labelled
 from nimbert.api.loading import Name, load
+from nimbert.api.reading import from_records
 from nimbert.api.runs import Job
 from nimbert.checkpoints.checkpoint import REPORT_FILE, Checkpoint
 from nimbert.data import Source
-from nimbert.data.table import row_error
+from nimbert.data.table import counted, row_error
 from nimbert.errors import NimbertError, check_choice
 from nimbert.metrics import overlap
 from nimbert.metrics.writing import require_metrics
@@ -169,7 +170,8 @@ def _train_and_save(
         if too_long := sum(side.encoded.long for side in (lessons, dev) if side):
             log.warning(describe_long(too_long, reading.limit, long))
         log.info(
-            f"Training in {hardware.precision} on {len(data.train):,} rows for {recipe.epochs} epochs, "
+            f"Training in {hardware.precision} on {len(data.train):,} rows "
+            f"for {counted(recipe.epochs, 'epoch')}, "
             f"in batches of {recipe.batch_size} at learning rate {recipe.lr:.2g}; "
             f"{len(data.dev):,} rows choose the best epoch"
         )

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from nimbert.api.columns import read_for
 from nimbert.api.labelled import Labelled, digest, split, texts_digest
+from nimbert.api.reading import read_for
 from nimbert.data import Columns, Example, Source, annotated
 from nimbert.data.split import fingerprint
 from nimbert.data.table import counted

@@ -9,11 +9,12 @@ from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from nimbert import atomic, messages
+from nimbert import atomic, cache, messages
 from nimbert.api.columns import Column, asked_columns, column_names
 from nimbert.api.loading import Name, opened
 from nimbert.api.rows import Joined, Row, beside, delivered
 from nimbert.api.vectors import texts_to_embed
+from nimbert.backends.ops import Floats
 from nimbert.checkpoints.prompts import prompt_text
 from nimbert.data import Source
 from nimbert.errors import NimbertError, check_choice, require
@@ -168,9 +169,7 @@ def dedupe(
     neighbours.use_threads(model.runner.engine.threads)
 
     def rows() -> Iterator[Joined]:
-        unrelated = [str(one)[:_UNRELATED_CHARACTERS] for one in builtin_texts()[0][:_UNRELATED_TEXTS]]
-        with messages.silenced(True):
-            least = threshold or duplicates.usual_threshold(model.embed(unrelated, normalize=True))
+        least = threshold or duplicates.usual_threshold(_unrelated_vectors(model))
         ahead, behind = tee(table)
         texts = (example.text for example in ahead if example.text.strip())
         found = duplicates.grouped(model.embed_stream(texts, normalize=True, long="window"), least)
@@ -190,6 +189,26 @@ def dedupe(
         log.info(f"{copies:,} of {count:,} rows repeat an earlier one, with a cosine of {least:g} or more")
 
     return delivered(beside(rows()), out, overwrite)
+
+
+def _unrelated_vectors(model: Model) -> Floats:
+    def embedded() -> bytes:
+        texts = [str(one)[:_UNRELATED_CHARACTERS] for one in builtin_texts()[0][:_UNRELATED_TEXTS]]
+        with messages.silenced(True):
+            return model.embed(texts, normalize=True).tobytes()
+
+    checkpoint, engine = model.checkpoint, model.runner.engine
+    reading = checkpoint.digest, checkpoint.config, checkpoint.tokenizer_settings, checkpoint.sentences
+    key = (
+        "unrelated",
+        _UNRELATED_TEXTS,
+        _UNRELATED_CHARACTERS,
+        reading,
+        engine.isa,
+        engine.precision,
+        model.device,
+    )
+    return cache.remember(key, embedded, checkpoint.files.check).view("f4").reshape(_UNRELATED_TEXTS, -1)
 
 
 def _require_faiss(purpose: str) -> None:

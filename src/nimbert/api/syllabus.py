@@ -26,7 +26,7 @@ from nimbert.training.validation import Lessons
 log = logging.getLogger("nimbert")
 SAMPLE_SIZE, _LARGEST_POOL = 25_000, 40_000_000  # in bytes
 # What training on a text costs, in predictions of it. Byte products speed up predicting the most.
-_TRAINING_COST, _WIDENED_TRAINING_COST = 8, 3
+_TRAINING_COST, _WIDENED_TRAINING_COST = 8, 4
 _SEARCH_SHARE, _POOL_SHARE = 3, 2  # of the fine-tuning: the default time, and the text that a student reads
 _OVERHEAD_SECONDS = 120
 _MOST_PASSES = 10

@@ -8,6 +8,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+from nimbert import cache
 from nimbert.errors import NimbertError
 
 CONFIGS = ("config.json", "bert_config.json")
@@ -30,21 +31,27 @@ def locate(model: str) -> Path:
         return path
     if path.exists():
         raise NimbertError(f"{model} is a file; a model is a folder or a hub name")
-    from huggingface_hub import get_cached_repo_tree, try_to_load_from_cache
-    from huggingface_hub.errors import CachedRepoTreeNotFoundError, HFValidationError
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    # Importing the hub's client takes longer than loading a model, so its last answer is remembered.
+    with suppress(OSError, ValueError):
+        store = Path(HF_HUB_CACHE, "models--" + model.replace("/", "--"))
+        folder = store / "snapshots" / (store / "refs/main").read_text()
+        needed = cache.remember(("files", folder), lambda: json.dumps(_listed_in_cache(model)).encode())
+        if all((folder / file).exists() for file in json.loads(needed.tobytes())):
+            return folder
+    return _download(model)
+
+
+def _listed_in_cache(model: str) -> list[str]:
+    """Another library may have cached only what it needs, without the files that set the pooling."""
+    from huggingface_hub import get_cached_repo_tree
+    from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
     try:
-        cached = [try_to_load_from_cache(model, name) for name in (*CONFIGS, "modules.json")]
-    except HFValidationError:
-        raise NimbertError(f"there is no model folder {model}") from None
-    folder = next((Path(file).parent for file in cached if isinstance(file, str)), None)
-    # Another library may have cached only what it needs, without the files that set the pooling.
-    with suppress(CachedRepoTreeNotFoundError):
-        if folder and all(
-            (folder / file).exists() for file in _needed(f.path for f in get_cached_repo_tree(model))
-        ):
-            return folder
-    return _download(model, folder)
+        return _needed(file.path for file in get_cached_repo_tree(model))
+    except CachedRepoTreeNotFoundError as error:
+        raise FileNotFoundError(model) from error
 
 
 def read_json(path: Path, kind: type = dict) -> Any:
@@ -113,10 +120,15 @@ def _needed(files: Iterable[str]) -> list[str]:
     ]
 
 
-def _download(model: str, cached: Path | None) -> Path:
-    from huggingface_hub import list_repo_files, snapshot_download
-    from huggingface_hub.errors import HfHubHTTPError
+def _download(model: str) -> Path:
+    from huggingface_hub import list_repo_files, snapshot_download, try_to_load_from_cache
+    from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
+    try:
+        present = [try_to_load_from_cache(model, name) for name in (*CONFIGS, "modules.json")]
+    except HFValidationError:
+        raise NimbertError(f"there is no model folder {model}") from None
+    cached = next((Path(file).parent for file in present if isinstance(file, str)), None)
     try:
         files = _needed(list_repo_files(model))
         log.info("Fetching %s", model)

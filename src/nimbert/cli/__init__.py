@@ -1,5 +1,7 @@
 """The `nimbert` command: parse, call, print."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -8,6 +10,7 @@ from nimbert.errors import NimbertError
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # collecting what the system is about to free is a tenth of a short command
     try:
         app()
     except NimbertError as error:

@@ -2,13 +2,32 @@
 
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 import nimbert
 from nimbert.cli import deploying, options, pretraining, reports, searching
 from nimbert.training.launch import Launch
 
-app = Typer(help=nimbert.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = Typer(
+    help=nimbert.__doc__,
+    no_args_is_help=True,
+    context_settings={"help_option_names": ["--help", "-h"]},
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"nimbert {nimbert.__version__}")
+        raise Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 @app.command()

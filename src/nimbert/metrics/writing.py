@@ -36,7 +36,7 @@ class Resemblance(Scores):
 
 def require_metrics() -> None:
     """To be called before the long work whose results they score."""
-    for module in ("sacrebleu", "rouge_score"):
+    for module in ("sacrebleu", "rapidfuzz"):
         require(module, extra="metrics", purpose="scoring what a model writes")
 
 

@@ -12,6 +12,7 @@ from nimbert.backends.ops import Floats
 from nimbert.checkpoints.checkpoint import Checkpoint
 from nimbert.checkpoints.writing import write_settings
 from nimbert.data.corpus import Corpus
+from nimbert.data.table import counted
 from nimbert.errors import NimbertError
 from nimbert.metrics.pretraining import PretrainingScores
 from nimbert.metrics.scores import summary
@@ -55,7 +56,7 @@ class Pretrainer:
         recipe = plan_pretraining(self.choices, pretext.base.config, pretext.length, adapting=adapting)
         steps, seconds = self.budget.limits(len(feed) / recipe.batch_size, adapting=adapting)
         recipe = replace(recipe, epochs=min(ROUNDS, steps))
-        extent = f"{self.budget.minutes:g} minutes at most" if self.budget.minutes else f"{steps:,} steps"
+        extent = f"{self.budget.minutes:g} minutes at most" if self.budget.minutes else counted(steps, "step")
         log.info(
             f"Training in {self.hardware.precision} by the recipe {self.start.recipe} for {extent}, "
             f"in batches of {recipe.batch_size} × {pretext.length} tokens at learning rate {recipe.lr:.2g}"
