@@ -65,6 +65,17 @@ def test_a_saved_check_keeps_the_rounding_that_it_checked(folder, tmp_path):
     assert nimbert.info(out).model.calibrated_on == "own"
 
 
+@pytest.mark.parametrize("damage", [lambda pair: [pair[0], pair[1][:16]], lambda pair: None])
+def test_a_damaged_saved_calibration_never_reaches_a_kernel(folder, tmp_path, damage):
+    nimbert.prepare(folder, out := tmp_path / "prepared")
+    settings = json.loads((out / "nimbert.json").read_text())
+    sites = settings["calibration"]["sites"]
+    sites[min(sites)] = damage(sites[min(sites)])
+    (out / "nimbert.json").write_text(json.dumps(settings))
+    with pytest.raises(nimbert.NimbertError, match=r"calibration in nimbert\.json is damaged"):
+        nimbert.load(out).embed(TEXTS)
+
+
 def test_auto_is_fp32_where_int8_is_no_faster(folder, monkeypatch):
     monkeypatch.setenv("NIMBERT_ISA", "generic")
     assert nimbert.info(folder).model.precision == "fp32"

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import nimbert
 from nimbert.backends.cpu import program, workspace
+from nimbert.backends.cpu.decoding import cache
 from nimbert.backends.cpu.learning.learner import Learner
 from nimbert.memory import round_up
 from nimbert.text.batch import Batch
@@ -102,5 +103,25 @@ def test_training_stays_within_its_buffers(twin, at_end, family):
         )
         vectors = learner.forward(windows(model, lengths, [5, 7, 50]))
         assert all(np.isfinite(lookup.gradient).all() for lookup in learner.backward(np.ones_like(vectors)))
+
+    check()
+
+
+@pytest.mark.parametrize("family", ["gpt2", "t5"])
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_writing_stays_within_its_buffers_and_its_cache(twin, monkeypatch, at_end, family, precision):
+    monkeypatch.setattr(cache, "aligned_zeros", lambda count, dtype: guarded(np.zeros(count, dtype), at_end))
+    monkeypatch.setattr(cache, "BUDGET_BYTES", 0)  # so that a text fills it
+    model = nimbert.load(twin(family), precision=precision, threads=1)
+    decoder = model.runner.engine.decoder(model.runner.writing)
+
+    @few
+    @given(LENGTHS, st.integers(1, 33), st.integers(1, 3))
+    @example([10 * LONGEST], 16, 1)
+    def check(lengths, count, beams):
+        decoder._idle.clear()
+        options = {"min_new_tokens": count, "max_new_tokens": count, "beams": beams, "long": "truncate"}
+        written = model.generate(["a " * length for length in lengths], **options)
+        assert [len(one.tokens) for one in written] == [count] * len(lengths)
 
     check()

@@ -3,12 +3,14 @@
 import json
 import os
 import shutil
+from itertools import product
 
 import numpy as np
 import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
+from support import ROOT
 from twins import PAIRS, TEXTS, VOCABULARY, assert_same, edit_json, edit_weights, reference_scores, scores
 
 import nimbert
@@ -147,3 +149,29 @@ def test_damage_is_named(folder, message):
 def test_a_missing_folder_is_not_sought_on_the_hub(tmp_path):
     with pytest.raises(NimbertError, match="no model folder"):
         nimbert.load(tmp_path / "absent")
+
+
+def places(content, depth=2):
+    """Each value of a JSON document, as its holder and its key."""
+    for key in (
+        content if isinstance(content, dict) else range(len(content)) if isinstance(content, list) else ()
+    ):
+        yield content, key
+        yield from places(content[key], depth - 1) if depth > 1 else ()
+
+
+@pytest.mark.parametrize("stored", ["model-1", "tasks-1/embed"])
+def test_any_wrong_value_in_a_models_files_is_harmless_or_refused(tmp_path, stored):
+    folder, refused = shutil.copytree(ROOT / "tests/stored" / stored, tmp_path / "model"), 0
+    for file in sorted(set(folder.rglob("*.json")) - {folder / "tokenizer.json"}):
+        content = json.loads(file.read_bytes())
+        for (holder, key), wrong in product(list(places(content)), (None, "x", -1, [1])):
+            right, holder[key] = holder[key], wrong
+            file.write_text(json.dumps(content))
+            holder[key] = right
+            try:
+                assert len(nimbert.predict(nimbert.load(folder, precision="fp32"), ["a b"])) == 1
+            except nimbert.NimbertError:
+                refused += 1
+        file.write_text(json.dumps(content))
+    assert refused > 50

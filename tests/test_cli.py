@@ -184,3 +184,13 @@ def test_a_command_has_the_options_of_its_function(name):
     }
     taken = set(inspect.signature(getattr(nimbert, name)).parameters)
     assert options == (taken - {"decoding"} | set(Decoding.__annotations__) if "decoding" in taken else taken)
+
+
+def test_the_version_and_the_short_help(cli):
+    assert cli("--version") == f"nimbert {nimbert.__version__}\n"
+    assert cli("predict", "-h") == cli("predict", "--help")
+
+
+def test_a_label_that_the_terminal_cannot_show_is_spelt_out(cli, twin, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "\\u597d" in cli("info", twin(id2label={0: "好", 1: "bad"}), "--precision", "fp32")

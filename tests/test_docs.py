@@ -2,13 +2,20 @@
 
 import re
 import shlex
+import shutil
+import textwrap
+from unittest.mock import patch
 
 import pytest
 from support import ROOT
+from twins import TEXTS, assert_same, edit_json, reference_scores, scores
 from typer.testing import CliRunner
 
 import nimbert
+from nimbert.checkpoints import families
 from nimbert.cli.commands import app
+from nimbert.tasks import classify, regress
+from nimbert.tasks.catalogue import TASKS
 
 PAGE = "".join((ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("tasks", "generation"))
 SECTIONS = dict(re.findall(r"^## (\w+)$[^#]*?^```\n(.*?)```", PAGE, re.DOTALL | re.MULTILINE))
@@ -62,3 +69,34 @@ def test_the_examples_of_pretraining(tmp_path, monkeypatch):
     ]
     assert [result.exit_code for result in results] == [0, 0, 0]
     assert "unigram perplexity" in results[1].stdout
+
+
+@pytest.fixture
+def extended():
+    """With the family and the task that the architecture page adds."""
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    names = {
+        **vars(families),
+        **vars(regress),
+        **vars(classify),
+        "TASKS": TASKS,
+        "__name__": classify.__name__,
+    }
+    with patch.dict(families.FAMILIES), patch.dict(TASKS):
+        for code in re.findall(r"```python\n(.*?) *```", page, re.DOTALL):
+            exec(textwrap.dedent(code), names)
+        yield
+
+
+def test_the_new_family_equals_transformers(extended, twin, tmp_path):
+    folder = shutil.copytree(twin("roberta"), tmp_path / "model")
+    edit_json(
+        folder / "config.json", model_type="camembert", architectures=["CamembertForSequenceClassification"]
+    )
+    assert_same(scores(nimbert.load(folder, precision="fp32"), TEXTS), reference_scores(folder, TEXTS))
+
+
+def test_the_new_task_predicts(extended, twin):
+    rows = nimbert.predict(twin(), TEXTS[:2], task="doubt", precision="fp32")
+    best = nimbert.load(twin(), precision="fp32").predict(TEXTS[:2])
+    assert [row["value"] for row in rows] == [1 - one.score for one in best]

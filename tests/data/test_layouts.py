@@ -345,3 +345,28 @@ def test_no_rows_give_anything_but_examples_or_a_message(rows, task):
 def test_public_data(name, task, rows):
     found, examples = read(DATA / name)
     assert (found, len(examples)) == (task, rows)
+
+
+@pytest.mark.parametrize("last", ["Total,10.5", ",10.5", "合计,10.50"])
+def test_a_spreadsheets_total_is_no_example(save, said, last):
+    rows = "text,score\ngood film,4\nbad film,1.5\nfine film,5\n"
+    assert read(save("a.csv", rows + last), "regress") == read(save("b.csv", rows), "regress")
+    assert "skipped row 5, which sums up the others" in said.text
+    assert len(read(save("c.csv", rows + "Total,3\n"), "regress")[1]) == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "text,x,y\ngood film,1,0\nbad film,0,1\n"),
+        ("a.jsonl", lines({"text": "good film", "label": "x"}, {"text": "bad film", "label": "y"})),
+        ("a.json", json.dumps([{"text": "a", "label": "x"}, {"text": "b", "label": "y"}], indent=1) + "\n"),
+    ],
+)
+def test_a_markdown_code_block_is_what_it_holds(save, name, content):
+    assert read(save(name, f"```{name[2:]}\n{content}```\n")) == read(save(name, content))
+
+
+def test_any_task_refuses_a_column_without_texts():
+    with pytest.raises(NimbertError, match="every text is empty"):
+        read([{"text": "", "score": score} for score in (1.5, 2.5)], "regress")

@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from nimbert.api.report import rendered, round_numbers
+from nimbert.api.charts import rendered, round_numbers
 from nimbert.compression.trials import CONFIDENCE, Trial
 from nimbert.metrics.scores import shown, title
 

@@ -70,7 +70,7 @@ class Checkpoint:
     @property
     def labels(self) -> tuple[str, ...]:
         config = self.hub_config
-        names = config.get("id2label") or {str(i): f"LABEL_{i}" for i in range(config.get("num_labels", 2))}
+        names = config.get("id2label") or {str(i): f"LABEL_{i}" for i in range(config.get("num_labels") or 2)}
         if set(names) != set(map(str, range(len(names)))):
             raise NimbertError(f"{self.name}: id2label must number the labels from 0")
         labels = tuple(str(names[str(i)]) for i in range(len(names)))
@@ -204,6 +204,6 @@ def read_checkpoint(name: str) -> Checkpoint:
         targets,
         piece_files,
     )
-    if checkpoint.max_tokens < _FEWEST_TOKENS:
-        raise NimbertError(f"{name} has room for only {checkpoint.max_tokens} tokens")
+    if (room := min(checkpoint.max_tokens, checkpoint.max_embedded_tokens)) < _FEWEST_TOKENS:
+        raise NimbertError(f"{name} has room for only {room} tokens")
     return checkpoint

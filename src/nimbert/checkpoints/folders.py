@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nimbert import cache
+from nimbert.checkpoints.forms import check_form
 from nimbert.errors import NimbertError
 
 CONFIGS = ("config.json", "bert_config.json")
@@ -62,6 +63,7 @@ def read_json(path: Path, kind: type = dict) -> Any:
         raise NimbertError(f"{path} cannot be read: {error}") from error
     if not isinstance(content, kind):
         raise NimbertError(f"{path} does not hold a JSON {'object' if kind is dict else 'list'}")
+    check_form(path, content)
     return content
 
 

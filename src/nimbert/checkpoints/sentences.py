@@ -50,7 +50,7 @@ class SentenceSettings:
 def read_sentence_settings(folder: Path) -> SentenceSettings:
     pooling, dense, normalize, unsupported = Json(pooling_mode="mean"), list[Dense](), False, []
     for module in read_json(folder / "modules.json", list)[1:]:
-        kind, own = module["type"].rpartition(".")[2], folder / module["path"]
+        kind, own = module.get("type", "nameless").rpartition(".")[2], folder / module.get("path", "")
         if kind == "Pooling":
             pooling = read_json(own / "config.json")
         elif kind == "Normalize":

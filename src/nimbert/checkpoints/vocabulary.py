@@ -46,11 +46,9 @@ def read_tokenizer(folder: Path, side: str = SOURCE_FILE) -> tuple[Tokenizer, di
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), marking])
     if isinstance(tokenizer.normalizer, normalizers.BertNormalizer):
         for key, attribute in _NORMALIZER_SETTINGS.items():
-            setattr(
-                tokenizer.normalizer,
-                attribute,
-                settings.setdefault(key, getattr(tokenizer.normalizer, attribute)),
-            )
+            if key not in settings or (settings[key] is None and key != "strip_accents"):
+                settings[key] = getattr(tokenizer.normalizer, attribute)
+            setattr(tokenizer.normalizer, attribute, settings[key])
         # A Chinese "RoBERTa" or an ERNIE is not split as its model type suggests.
         if isinstance(tokenizer.model, models.WordPiece):
             settings.setdefault("tokenizer_class", "BertTokenizer")

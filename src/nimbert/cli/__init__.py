@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 
@@ -11,6 +12,8 @@ from nimbert.errors import NimbertError
 
 def main() -> None:
     atexit.register(gc.freeze)  # collecting what the system is about to free is a tenth of a short command
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except NimbertError as error:

@@ -95,7 +95,7 @@ def _places(task: Trainable, encoded: Encoded) -> Indexes:
         return np.zeros(0, np.int64)
     starts = encoded.read("starts")
     texts = np.arange(1, len(encoded) + 1).repeat(np.diff(encoded.read_bounds)) << 32
-    return np.where(starts < 0, -texts - np.maximum(np.roll(starts, -1), 0), texts + starts)
+    return np.asarray(np.where(starts < 0, -texts - np.maximum(np.roll(starts, -1), 0), texts + starts))
 
 
 def _nearest(theirs: Indexes, ours: Indexes) -> tuple[Indexes, Indexes]:

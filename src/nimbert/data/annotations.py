@@ -55,6 +55,10 @@ def annotated(table: Examples) -> tuple[str, list[Example]]:
         examples = read
     if not examples:
         raise NimbertError(f"{table.name} has no rows" + (" that can be used" if task in _READERS else ""))
+    if not any(example.text.strip() for example in examples):
+        raise NimbertError(f"{table.name}: every text is empty: name another column with --text")
+    if task == "regress" and _ends_in_a_total(examples):
+        log.info("%s: skipped row %d, which sums up the others", table.name, examples.pop().row)
     return task, examples
 
 
@@ -103,6 +107,13 @@ def _without_thousands(examples: list[Example], name: str) -> list[Example]:
         problem = f"write {quoted(commas[0].label)} without a comma, which could mark decimals or thousands"
         raise row_error(name, commas[0].row, problem)
     return [example._replace(label=example.label.replace(",", "")) for example in examples]
+
+
+def _ends_in_a_total(examples: Sequence[Example]) -> bool:
+    """As a spreadsheet's last row may. Learnt as a value, it would dwarf all the others."""
+    *values, last = (example.label for example in examples)
+    named_so = len(values) > 2 and names.key(examples[-1].text) in names.TOTALS
+    return named_so and math.isclose(last, math.fsum(values), rel_tol=0.01)
 
 
 def _number(example: Example, _: _Notes) -> float | None:

@@ -23,6 +23,8 @@ MAX_PACKING_RATIO = 500  # text shrinks about 4 times and very repetitive text 3
 
 _BLOCK = 1 << 18
 _EVIDENCE_BLOCKS = 16
+_OPENING_FENCE, _CLOSING_FENCE = re.compile(rb"```[a-z]*(?=\r?\n)"), re.compile(rb"(?<=\n)```\s*\Z")
+_FENCE_BYTES = 32
 
 
 def open_bytes(path: Path | None, name: str) -> IO[bytes]:
@@ -47,6 +49,21 @@ def peek(stream: IO[bytes], size: int) -> bytes:
     start = stream.read(size)
     stream.seek(0)
     return start
+
+
+def unfenced(stream: IO[bytes]) -> IO[bytes]:
+    """What a Markdown code block holds, as when a table is copied from a chat. Lines keep their numbers."""
+    opening = _OPENING_FENCE.match(peek(stream, _FENCE_BYTES))
+    tail_start = stream.seek(max(0, stream.seek(0, io.SEEK_END) - _FENCE_BYTES))
+    closing = _CLOSING_FENCE.search(stream.read())
+    stream.seek(0)
+    if not (opening and closing):
+        return stream
+    with stream:
+        stream.seek(opening.end())
+        copy = _spool(iter(partial(stream.read, _BLOCK), b""))
+    copy.truncate(tail_start + closing.start() - opening.end())
+    return copy
 
 
 def check_unpacked_size(name: str, *, packed: int, unpacked: int) -> None:

@@ -20,8 +20,6 @@ def tidy_labels(examples: Sequence[Example], name: str) -> tuple[list[str], list
     _check_classes(
         list(dict.fromkeys(fold_label(example.label) for example in examples)), len(examples), name
     )
-    if not any(example.text.strip() for example in examples):
-        raise NimbertError(f"{name}: every text is empty: name another column with --text")
     labels = label_names((example.label for example in examples), name)
     targets = match_labels(examples, labels, name)
     if lone := [quoted(labels[target]) for target, size in Counter(targets).items() if size == 1]:

@@ -46,6 +46,7 @@ IDS = _set("id idx index uid uuid 编号 序号")
 HEADERS = HEADINGS.union(IDS, *TEXTS, *LABELS, *PAIRS)
 
 SCORES = _set("score similarity relatedness rating value price 分数 得分 评分 相似度 价格")
+TOTALS = _set("total totals grandtotal sum 合计 总计") | {""}
 SPANS = _set("entities spans label labels ner annotations 实体 标签")
 TOKENS = _set("tokens token words word form")
 TAGS = (

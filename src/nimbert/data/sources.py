@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from nimbert.data import conll, relations, sheets
-from nimbert.data.files import TextFile, open_bytes, peek
+from nimbert.data.files import TextFile, open_bytes, peek, unfenced
 from nimbert.data.folders import folder_table
 from nimbert.data.jsonfiles import is_json, json_table
 from nimbert.data.lines import is_fasttext, lines_table
@@ -41,7 +41,7 @@ def _file_table(path: Path | None, name: str, wanted: Wanted) -> Table:
         return sheets.sheet_table(stream, name, wanted)
     if start == PARQUET:
         return items_table(name, enumerate(_parquet_rows(stream, name), 1))
-    return _text_table(TextFile(stream, name), suffix_of(path) if path else "", wanted)
+    return _text_table(TextFile(unfenced(stream), name), suffix_of(path) if path else "", wanted)
 
 
 def suffix_of(path: Path) -> str:

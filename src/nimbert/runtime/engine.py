@@ -3,7 +3,9 @@
 import json
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from nimbert import cache, messages
 from nimbert.backends.cpu import isa
@@ -12,7 +14,7 @@ from nimbert.backends.cpu.graph import record
 from nimbert.backends.cpu.packing import Conditioning, Packer
 from nimbert.backends.cpu.program import Program
 from nimbert.backends.ops import Floats
-from nimbert.checkpoints.checkpoint import Checkpoint
+from nimbert.checkpoints.checkpoint import SETTINGS_FILE, Checkpoint
 from nimbert.errors import NimbertError, require
 from nimbert.generation.settings import Decoding
 from nimbert.memory import round_up
@@ -111,7 +113,7 @@ class Engine:
             task = replace(task, normalize=checkpoint.sentences.normalize)
         saved = checkpoint.settings.get("calibration", {})
         if saved.get("valid_for") == self._scope(task):
-            return Calibration.from_json(saved)
+            return self._saved_calibration(task, saved)
 
         def on_builtin_texts() -> bytes:
             log.info("First use of this model: calibrating int8 and checking it against fp32")
@@ -128,6 +130,20 @@ class Engine:
         )
         return Calibration.from_json(
             json.loads(cache.remember(key, on_builtin_texts, checkpoint.files.check).tobytes())
+        )
+
+    def _saved_calibration(self, task: Task, saved: dict[str, Any]) -> Calibration:
+        """The kernels trust the lengths of its arrays."""
+        self.load_head(task)
+        with suppress(KeyError, TypeError, ValueError):
+            found = Calibration.from_json(saved)
+            if found.checks.keys() == {"auto", "int8"} and all(
+                len(one.centre) == len(one.gain) == self.weights[f"{site}.weight"].shape[1]
+                for site, one in found.conditioning.items()
+            ):
+                return found
+        raise NimbertError(
+            f"{self.checkpoint.name}: the calibration in {SETTINGS_FILE} is damaged: delete it there"
         )
 
     def to_save(self, task: Task, calibration: Calibration) -> dict[str, object]:

@@ -211,7 +211,8 @@ def stacked(blocks: Sequence[Floats], width: int) -> Floats:
 
 
 def unit_length(vectors: Floats) -> Floats:
-    return vectors / np.maximum(np.sqrt(np.square(vectors).sum(-1, keepdims=True)), 1e-12)
+    lengths: Floats = np.maximum(np.sqrt(np.square(vectors).sum(-1, keepdims=True)), 1e-12)
+    return vectors / lengths
 
 
 def _similarity(*vectors: Floats) -> Similarity:
