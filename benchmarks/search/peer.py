@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-BACK_ENDS = ("default", "onnx", "onnx-int8", "openvino", "openvino-int8")
+BACK_ENDS = ("onnx", "onnx-int8", "openvino", "openvino-int8")
 
 
 def _converted(name: str, back_end: str, folder: Path) -> object:

@@ -22,7 +22,7 @@ ROUNDS, DEFAULT_TARGET, BEST_TARGET = 3, 4, 1.4
 COUNTS = {"minilm": 768, "mpnet": 192}
 
 
-def report(name: str, python: str | None) -> None:
+def report(name: str, python: str | None, back_ends: list[str]) -> None:
     (folder := cache.folder().parent / "benchmarks" / f"sentences-{name}").mkdir(parents=True, exist_ok=True)
     count, model = COUNTS.get(name, 384), nimbert.SentenceTransformer(MODELS[name])
     dev, texts = (WORKLOADS["minilm"].texts(split)[:count] for split in ("dev", "test"))
@@ -31,7 +31,7 @@ def report(name: str, python: str | None) -> None:
     np.save(folder / "nimbert.npy", model.encode(texts))
     with ExitStack() as stack:
         peers, sizes = {}, {}
-        for back_end in peer.BACK_ENDS if python else ["default"]:
+        for back_end in ["default", *back_ends * bool(python)]:
             command = [sys.executable if back_end == "default" else python, "-P", peer.__file__]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
             peers[back_end] = stack.enter_context(
@@ -65,10 +65,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python", help="Of an environment that has sentence-transformers[onnx,openvino].")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--back-ends", nargs="+", choices=peer.BACK_ENDS, default=list(peer.BACK_ENDS))
     chosen = parser.parse_args()
     os.environ.update(CI="true", NNCF_CI="1", TRANSFORMERS_VERBOSITY="error")  # no telemetry
     for name in chosen.models:
-        report(name, chosen.python)
+        report(name, chosen.python, chosen.back_ends)
 
 
 if __name__ == "__main__":

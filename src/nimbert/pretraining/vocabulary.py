@@ -37,6 +37,8 @@ def learn(
             learnt = subwords.learn_words(texts, size)
         else:
             learnt = subwords.learn(kind, texts, size, cased=kind != "wordpiece" if cased is None else cased)
+    except NimbertError:
+        raise
     except Exception as error:  # the library raises nothing narrower
         raise NimbertError(
             f"no vocabulary of {size:,} tokens can be learnt from {corpus.name}: {error}"
