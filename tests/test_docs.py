@@ -16,6 +16,7 @@ from nimbert.checkpoints import families
 from nimbert.cli.commands import app
 from nimbert.tasks import classify, regress
 from nimbert.tasks.catalogue import TASKS
+from nimbert.training.recipe import DEFAULT_MODELS
 
 PAGE = "".join((ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("tasks", "generation"))
 SECTIONS = dict(re.findall(r"^## (\w+)$[^#]*?^```\n(.*?)```", PAGE, re.DOTALL | re.MULTILINE))
@@ -55,6 +56,24 @@ def test_a_pages_commands_and_programs(twin, tmp_path, monkeypatch, capsys, name
         assert CliRunner().invoke(app, words + quick, catch_exceptions=False).exit_code == 0
     exec("".join(re.findall(r"^```python\n(.*?)```", page, re.DOTALL | re.MULTILINE)), {"nimbert": nimbert})
     assert re.search(r"\d\.\d", capsys.readouterr().out)
+
+
+def test_the_first_screen_and_the_pages_that_use_its_model(twin, tmp_path, monkeypatch, capsys):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(DEFAULT_MODELS, "english", str(twin()))
+    names = "README", "docs/explaining", "docs/serving", "docs/python", "docs/scoring"
+    pages = "".join((ROOT / f"{name}.md").read_text(encoding="utf-8") for name in names)
+    pages = pages.replace("sentence-transformers/all-MiniLM-L6-v2", str(twin(head="")))
+    commands = re.findall(
+        r"^(?:echo (.*) \| )?nimbert ((?!serve)\w+ (?:examples/|tickets-model).*)", pages, re.M
+    )
+    assert len(commands) >= 7
+    for piped, line in commands:
+        assert CliRunner().invoke(app, shlex.split(line), piped, catch_exceptions=False).exit_code == 0
+    shutil.rmtree("tickets-model")
+    exec("".join(re.findall(r"^```python\n(.*?)```", pages, re.DOTALL | re.MULTILINE)), {})
+    assert "sacrebleu" in capsys.readouterr().out
 
 
 def test_the_examples_of_pretraining(tmp_path, monkeypatch):

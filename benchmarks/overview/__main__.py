@@ -38,7 +38,7 @@ def _measure(name: str, folder: Path, interface: Callable) -> list[list[float]]:
         for size in case.sizes:
             rows, rounds = case.rows(size, folder), []
             if name != "compress" and (
-                size == case.sizes[0] or (size < 100 and interface is not interfaces.command)
+                size == case.sizes[0] or (size <= 100 and interface is not interfaces.command)
             ):
                 for timer in timers:  # which loads, compiles and calibrates
                     timer(rows)

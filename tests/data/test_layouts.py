@@ -367,6 +367,11 @@ def test_a_markdown_code_block_is_what_it_holds(save, name, content):
     assert read(save(name, f"```{name[2:]}\n{content}```\n")) == read(save(name, content))
 
 
+def test_plain_text_keeps_its_code_blocks(save):
+    texts = ["```python", "a = 1", "```"]
+    assert [one.text for one in read_examples(save("a.txt", "\n".join(texts)), labelled=False)] == texts
+
+
 def test_any_task_refuses_a_column_without_texts():
     with pytest.raises(NimbertError, match="every text is empty"):
         read([{"text": "", "score": score} for score in (1.5, 2.5)], "regress")

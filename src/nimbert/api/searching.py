@@ -192,23 +192,16 @@ def dedupe(
 
 
 def _unrelated_vectors(model: Model) -> Floats:
+    checkpoint, engine = model.checkpoint, model.runner.engine
+    texts = [str(one)[:_UNRELATED_CHARACTERS] for one in builtin_texts()[0][:_UNRELATED_TEXTS]]
+
     def embedded() -> bytes:
-        texts = [str(one)[:_UNRELATED_CHARACTERS] for one in builtin_texts()[0][:_UNRELATED_TEXTS]]
         with messages.silenced(True):
             return model.embed(texts, normalize=True).tobytes()
 
-    checkpoint, engine = model.checkpoint, model.runner.engine
-    reading = checkpoint.digest, checkpoint.config, checkpoint.tokenizer_settings, checkpoint.sentences
-    key = (
-        "unrelated",
-        _UNRELATED_TEXTS,
-        _UNRELATED_CHARACTERS,
-        reading,
-        engine.isa,
-        engine.precision,
-        model.device,
-    )
-    return cache.remember(key, embedded, checkpoint.files.check).view("f4").reshape(_UNRELATED_TEXTS, -1)
+    network = checkpoint.digest, checkpoint.config, checkpoint.sentences, checkpoint.settings
+    key = "vectors", checkpoint.tokenizer.whole(texts), network, engine.isa, engine.precision, model.device
+    return cache.remember(key, embedded, checkpoint.files.check).view("f4").reshape(len(texts), -1)
 
 
 def _require_faiss(purpose: str) -> None:

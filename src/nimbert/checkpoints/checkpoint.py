@@ -61,7 +61,7 @@ class Checkpoint:
 
     @property
     def max_embedded_tokens(self) -> int:
-        return min(self.config.max_tokens, self.sentences.max_tokens or self.max_tokens)
+        return int(min(self.config.max_tokens, self.sentences.max_tokens or self.max_tokens))
 
     @property
     def architecture(self) -> str:
@@ -71,7 +71,7 @@ class Checkpoint:
     def labels(self) -> tuple[str, ...]:
         config = self.hub_config
         names = config.get("id2label") or {str(i): f"LABEL_{i}" for i in range(config.get("num_labels") or 2)}
-        if set(names) != set(map(str, range(len(names)))):
+        if not isinstance(names, dict) or set(names) != set(map(str, range(len(names)))):
             raise NimbertError(f"{self.name}: id2label must number the labels from 0")
         labels = tuple(str(names[str(i)]) for i in range(len(names)))
         if len(set(labels)) < len(labels):
@@ -204,6 +204,8 @@ def read_checkpoint(name: str) -> Checkpoint:
         targets,
         piece_files,
     )
-    if (room := min(checkpoint.max_tokens, checkpoint.max_embedded_tokens)) < _FEWEST_TOKENS:
-        raise NimbertError(f"{name} has room for only {room} tokens")
+    if checkpoint.max_tokens < _FEWEST_TOKENS or checkpoint.max_embedded_tokens <= tokenizer.single.size:
+        raise NimbertError(
+            f"{name} has room for only {min(checkpoint.max_tokens, checkpoint.max_embedded_tokens)} tokens"
+        )
     return checkpoint

@@ -38,7 +38,9 @@ def locate(model: str) -> Path:
     with suppress(OSError, ValueError):
         store = Path(HF_HUB_CACHE, "models--" + model.replace("/", "--"))
         folder = store / "snapshots" / (store / "refs/main").read_text()
-        needed = cache.remember(("files", folder), lambda: json.dumps(_listed_in_cache(model)).encode())
+        needed = cache.remember(
+            ("files", model, folder), lambda: json.dumps(_listed_in_cache(model)).encode()
+        )
         if all((folder / file).exists() for file in json.loads(needed.tobytes())):
             return folder
     return _download(model)

@@ -8,13 +8,10 @@ from nimbert.errors import NimbertError
 _Name = str | None
 # A dict stands for an object, which may lack these keys and have others, and a list for its items.
 _FORMS: dict[str, Any] = {
-    "config.json": {"architectures": list | None, "id2label": dict | None, "num_labels": int | None},
-    "tokenizer_config.json": {
-        **dict.fromkeys(("do_lower_case", "strip_accents", "tokenize_chinese_chars"), bool | None),
-        "model_max_length": int | float | None,
-    },
+    "config.json": {"architectures": list | None, "id2label": dict | list | None, "num_labels": int | None},
+    "tokenizer_config.json": {"model_max_length": int | float | None},
     "modules.json": [{"type": str, "path": str}],
-    "sentence_bert_config.json": {"max_seq_length": int | None},
+    "sentence_bert_config.json": {"max_seq_length": int | float | None},
     "nimbert.json": {
         "task": _Name,
         "columns": {"text": [str], "pair": _Name, "label": _Name},

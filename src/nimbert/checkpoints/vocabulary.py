@@ -48,6 +48,8 @@ def read_tokenizer(folder: Path, side: str = SOURCE_FILE) -> tuple[Tokenizer, di
         for key, attribute in _NORMALIZER_SETTINGS.items():
             if key not in settings or (settings[key] is None and key != "strip_accents"):
                 settings[key] = getattr(tokenizer.normalizer, attribute)
+            if not isinstance(settings[key], bool | None):
+                raise NimbertError(f"{folder / 'tokenizer_config.json'}: {key} must be true or false")
             setattr(tokenizer.normalizer, attribute, settings[key])
         # A Chinese "RoBERTa" or an ERNIE is not split as its model type suggests.
         if isinstance(tokenizer.model, models.WordPiece):

@@ -55,7 +55,7 @@ def annotated(table: Examples) -> tuple[str, list[Example]]:
         examples = read
     if not examples:
         raise NimbertError(f"{table.name} has no rows" + (" that can be used" if task in _READERS else ""))
-    if not any(example.text.strip() for example in examples):
+    if not any("".join(example.input).strip() for example in examples):
         raise NimbertError(f"{table.name}: every text is empty: name another column with --text")
     if task == "regress" and _ends_in_a_total(examples):
         log.info("%s: skipped row %d, which sums up the others", table.name, examples.pop().row)
@@ -112,7 +112,7 @@ def _without_thousands(examples: list[Example], name: str) -> list[Example]:
 def _ends_in_a_total(examples: Sequence[Example]) -> bool:
     """As a spreadsheet's last row may. Learnt as a value, it would dwarf all the others."""
     *values, last = (example.label for example in examples)
-    named_so = len(values) > 2 and names.key(examples[-1].text) in names.TOTALS
+    named_so = len(values) > 2 and last != 0 and names.key(examples[-1].text) in names.TOTALS
     return named_so and math.isclose(last, math.fsum(values), rel_tol=0.01)
 
 

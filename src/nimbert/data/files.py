@@ -23,7 +23,7 @@ MAX_PACKING_RATIO = 500  # text shrinks about 4 times and very repetitive text 3
 
 _BLOCK = 1 << 18
 _EVIDENCE_BLOCKS = 16
-_OPENING_FENCE, _CLOSING_FENCE = re.compile(rb"```[a-z]*(?=\r?\n)"), re.compile(rb"(?<=\n)```\s*\Z")
+_OPENING_FENCE, _CLOSING_FENCE = re.compile(rb"(?:\xef\xbb\xbf)?```\w*\r?\n"), re.compile(rb"(?<=\n)```\s*\Z")
 _FENCE_BYTES = 32
 
 
@@ -52,7 +52,7 @@ def peek(stream: IO[bytes], size: int) -> bytes:
 
 
 def unfenced(stream: IO[bytes]) -> IO[bytes]:
-    """What a Markdown code block holds, as when a table is copied from a chat. Lines keep their numbers."""
+    """What a Markdown code block holds, as when a table is copied from a chat."""
     opening = _OPENING_FENCE.match(peek(stream, _FENCE_BYTES))
     tail_start = stream.seek(max(0, stream.seek(0, io.SEEK_END) - _FENCE_BYTES))
     closing = _CLOSING_FENCE.search(stream.read())

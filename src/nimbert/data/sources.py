@@ -17,6 +17,7 @@ from nimbert.data.table import SAMPLE_ROWS, Table, Wanted
 from nimbert.errors import NimbertError, require
 
 PARQUET = b"PAR1\x15"
+_NEVER_PROSE = (".csv", ".tsv", ".json", ".jsonl")
 Source = str | os.PathLike[str] | Iterable[Any] | Table
 """A path ("-" is standard input), or a DataFrame, a Dataset, a dict of columns or a list of rows."""
 
@@ -41,7 +42,8 @@ def _file_table(path: Path | None, name: str, wanted: Wanted) -> Table:
         return sheets.sheet_table(stream, name, wanted)
     if start == PARQUET:
         return items_table(name, enumerate(_parquet_rows(stream, name), 1))
-    return _text_table(TextFile(unfenced(stream), name), suffix_of(path) if path else "", wanted)
+    suffix = suffix_of(path) if path else ""
+    return _text_table(TextFile(unfenced(stream) if suffix in _NEVER_PROSE else stream, name), suffix, wanted)
 
 
 def suffix_of(path: Path) -> str:
