@@ -56,7 +56,13 @@ INSTRUCTION_SETS = (
         unsigned_inputs=True,
     ),
     InstructionSet(
-        "avx512", "x86_64", _AVX512, lanes=16, tile=(6, 4), word_dot="llvm.x86.avx512.pmaddw.d.512"
+        "avx512",
+        "x86_64",
+        _AVX512,
+        lanes=16,
+        tile=(6, 4),
+        word_dot="llvm.x86.avx512.pmaddw.d.512",
+        pair_dot="llvm.x86.avx512.pmaddubs.w.512",
     ),
     InstructionSet(
         "avx-vnni",

@@ -63,6 +63,8 @@ class _Strip:
             squares.value = multiply_add(values, values, squares.value)
         centre = total.value / rows.to(F32) if centred else constant(0.0, F32, lanes)
         peak = maximum(maximum(high.value - centre, centre - low.value), 1e-30)
+        if centred and target().pair_dot:  # it is the right-hand side: see `pair_sizes`
+            peak = self._peak_of_pairs(centre, peak)
         real = real_columns(self.first, lanes, width)
         self.scales, gains, self.centre, self.total, self.squares = (
             select(real, value, 0.0)
@@ -70,6 +72,13 @@ class _Strip:
         )
         self.vectors = range(lanes // LANES)
         self._gains, self._centres = gains.split(len(self.vectors)), self.centre.split(len(self.vectors))
+
+    def _peak_of_pairs(self, centre: Value, least: Value) -> Value:
+        peak, both_centres = Variable(least), centre + centre
+        for row in loop(1, self._rows, 2):
+            before, own = (self._x.load(one * self._stride, centre.lanes) for one in (row - 1, row))
+            peak.value = maximum(abs(before + own - both_centres), peak.value)
+        return peak.value
 
     @staticmethod
     def count(width: int) -> int:

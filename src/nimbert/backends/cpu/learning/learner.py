@@ -32,7 +32,7 @@ class Learner:
     """
 
     def __init__(self, forward: Forward, initial: Weights, longest: int, capacity: int, threads: int) -> None:
-        instructions = isa.chosen().unpaired
+        instructions = isa.chosen()
         self._graph = graph = record(forward, initial, longest, training=True)
         narrow = all(node.width <= _WIDEST_FOR_LANES for node in graph.nodes if node.operation == "embed")
         self.lanes, self._threads = min(threads, LARGEST_TEAM) if narrow else 1, threads

@@ -15,7 +15,7 @@ from nimbert.backends.cpu.codegen import (
     target,
 )
 from nimbert.backends.cpu.kernels.layout import BLOCK, LANES, stride
-from nimbert.backends.cpu.kernels.maths import interleave, maximum, minimum, reduce
+from nimbert.backends.cpu.kernels.maths import interleave, maximum, minimum, multiply_add, reduce
 from nimbert.backends.cpu.kernels.panels import PackWeights, Panel, PanelWriter
 from nimbert.backends.cpu.kernels.tile import int8_product
 from nimbert.backends.cpu.learning.adamw import adamw
@@ -61,11 +61,24 @@ class Repack(PackWeights):
             return stored - centre.load(column, lanes) if self.centred else stored
 
         group, vectors, depth = int8_product(target()).group, target().tile[1], self.depth
-        for row in loop(first, minimum(first + LANES, self.width)):
+        end = minimum(first + LANES, self.width)
+        for row in loop(first, end):
             peaks = Variable(constant(1e-6, F32, BLOCK))
             for at in loop(0, depth, BLOCK):  # the padding is zero
                 peaks.value = maximum(abs(values(row, at, BLOCK)), peaks.value)
             row_scales[row] = reduce(peaks.value, maximum) * (1 / 127)
+        if target().pair_dot:  # neighbouring rows make the pairs: see `pair_sizes`
+            for row in loop(first + 1, end, 2):
+                gain_before, gain = 1.0 / row_scales[row - 1], 1.0 / row_scales[row]
+                peaks = Variable(constant(127.0, F32, BLOCK))
+                for at in loop(0, depth, BLOCK):
+                    sums = multiply_add(
+                        values(row - 1, at, BLOCK), gain_before, values(row, at, BLOCK) * gain
+                    )
+                    peaks.value = maximum(abs(sums), peaks.value)
+                excess = reduce(peaks.value, maximum) * (1 / 127)
+                for one in (row - 1, row):
+                    row_scales[one] *= excess
 
         rows = [minimum(first + r, self.width - 1) for r in range(LANES)]
         gains = [select(first + r < self.width, 1.0 / row_scales[row], 0.0) for r, row in enumerate(rows)]
