@@ -189,7 +189,8 @@ def test_a_masked_language_model_loses_layers(base, tmp_path, one_rung):
 
 
 @pytest.mark.parametrize(
-    ("family", "layers"), [("gpt2", 1), pytest.param("t5", 3, marks=pytest.mark.slow), ("bart", 3)]
+    ("family", "layers"),
+    [("gpt2", 1), pytest.param("t5", 3, marks=pytest.mark.slow), ("bart", 3), ("joined", 4)],
 )
 def test_a_model_that_writes_loses_layers(twin, tmp_path, one_rung, family, layers):
     rows = (

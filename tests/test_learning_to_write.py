@@ -89,6 +89,7 @@ def test_evaluate_gives_what_score_does_for_generates_output(translator, tmp_pat
         pytest.param("bart", "fp32", marks=pytest.mark.slow),
         ("marian", "int8"),
         ("bert", "int8"),
+        ("modernbert", "fp32"),
         pytest.param("roberta", "int8", marks=pytest.mark.slow),
     ],
 )
@@ -110,16 +111,15 @@ def test_seq2seq_learns_from_each_kind_of_checkpoint(twin, tmp_path, family, pre
     assert_transformers_writes_the_same(tmp_path / "model", WORDS[:4])
 
 
-@pytest.mark.parametrize("family", ["bert", "roberta"])
+@pytest.mark.parametrize("family", ["bert", "roberta", "modernbert"])
 def test_a_bert_keeps_its_encoder_when_it_gets_a_decoder(twin, family):
     from nimbert.runtime.engine import Engine
 
-    base = from_encoder(read_checkpoint(str(twin(family))))
+    base = from_encoder(read_checkpoint(str(twin(family))), seed=0)
     windows = base.tokenizer.encode([TEXTS[0]], POSITIONS).windows
     (theirs,) = reference(twin(family), [TEXTS[0]])
-    assert_same(
-        Engine(base, "fp32", 1).tapped(windows, ("blocks.1",))["blocks.1"], theirs.hidden_states[-1][0]
-    )
+    last = f"blocks.{base.config.layers - 1}"
+    assert_same(Engine(base, "fp32", 1).tapped(windows, (last,))[last], theirs.hidden_states[-1][0])
     assert (
         base.tokenizer.backend.decode(base.tokenizer.whole(["我的手机 a cat"])[0]).replace("机 a", "机a")
         == "我的手机a cat"

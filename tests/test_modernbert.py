@@ -82,6 +82,18 @@ def test_a_cut_keeps_each_layers_kind(twin, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "changes", [{"model_type": "bert"}, {"d_model": 39}, {"scale_embedding": True}], ids=str
+)
+def test_a_decoder_that_we_lack_is_refused(twin, tmp_path, changes):
+    shutil.copytree(twin("joined"), tmp_path, dirs_exist_ok=True)
+    edit_json(
+        tmp_path / "config.json", decoder=nimbert.load(tmp_path).checkpoint.hub_config["decoder"] | changes
+    )
+    with pytest.raises(nimbert.NimbertError, match="decoder"):
+        nimbert.load(tmp_path)
+
+
+@pytest.mark.parametrize(
     "changes",
     [
         {"norm_bias": True},

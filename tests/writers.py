@@ -29,6 +29,8 @@ _BART |= {
     for stack in ("encoder", "decoder")
     for size, n in (("attention_heads", 3), ("ffn_dim", 100))
 }
+_MODERNBERT = {"hidden_size": 78, "num_attention_heads": 3, "num_hidden_layers": 3, "intermediate_size": 100}
+_MODERNBERT |= {"max_position_embeddings": POSITIONS, "global_attn_every_n_layers": 2, "local_attention": 10}
 WRITERS = {
     "gpt2": ("gpt2", _GPT),
     "openai-gpt": ("openai-gpt", _GPT),
@@ -36,6 +38,7 @@ WRITERS = {
     "flan-t5": ("t5", _T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}),
     "bart": ("bart", _BART | {"attention_dropout": 0.1, "activation_dropout": 0.1}),
     "marian": ("marian", _BART | {"scale_embedding": True, "activation_function": "swish"}),
+    "joined": ("mbart", _BART | {"encoder_layers": 3, "is_decoder": True, "add_cross_attention": True}),
 }
 PROMPTS = [
     "the film was very good",
@@ -58,6 +61,13 @@ def build_writer(folder, family, head=None, spread=0.2, **changes):
     config = transformers.AutoConfig.for_model(
         kind, vocab_size=len(tokenizer), **{**marks, **sizes, **changes}
     )
+    if family == "joined":
+        encoder = transformers.ModernBertConfig(
+            vocab_size=len(tokenizer), cls_token_id=0, sep_token_id=2, **marks, **_MODERNBERT
+        )
+        config = transformers.EncoderDecoderConfig.from_encoder_decoder_configs(
+            encoder, config, decoder_start_token_id=marks["eos_token_id"], **marks
+        )
     torch.manual_seed(0)
     model = getattr(transformers, f"AutoModelFor{head or _head(config)}").from_config(config)
     if family == "flan-t5":
@@ -88,7 +98,7 @@ def _tokenizer(kind, folder):
     pieces = [*sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
     if kind == "gpt2":
         return transformers.GPT2Tokenizer(_numbered([*pieces, "<|endoftext|>"]), merges)
-    if kind == "bart":
+    if kind in ("bart", "mbart"):
         return transformers.BartTokenizer(
             _numbered(["<s>", "<pad>", "</s>", "<unk>", *pieces, "<mask>"]), merges
         )

@@ -20,7 +20,7 @@ from nimbert.training.recipe import Start, default_model
 from nimbert.training.starts import SCRATCH, from_encoder, from_scratch
 
 log = logging.getLogger("nimbert")
-_ONLY_REWRITE = ("t5", "marian")
+_ONLY_REWRITE = ("t5", "marian", "encoder-decoder")
 _ENOUGH_FOR_SCRATCH = 10_000  # rows
 
 
@@ -42,12 +42,10 @@ def open_base(model: Name | None, data: Labelled, seed: int) -> tuple[Checkpoint
     base = read_checkpoint(str(model))
     if lower_case_if_capitals_are_unknown(base.tokenizer.backend, base.tokenizer_settings):
         log.info("Its vocabulary has no capitals, so texts will be lower-cased")
-    no_decoder_fits = base.config.position_kind == "rotary" and isinstance(task, Rewrite)
-    if no_decoder_fits or (base.config.needs_torch and isinstance(task, Rewrite | Correct)):
+    if base.config.needs_torch and isinstance(task, Rewrite | Correct):
         raise NimbertError(f"{base.name} cannot learn {task.name}: start from a BERT")
     if isinstance(task, Rewrite) and not base.config.writes:
-        log.info("%s has only an encoder, so the decoder starts as a copy of that", base.name)
-        return from_encoder(base), "encoder"
+        return from_encoder(base, seed), "encoder"
     labels_texts = (
         type(task) in (Classify, Multilabel, Regress) and base.hub_config["model_type"] not in _ONLY_REWRITE
     )

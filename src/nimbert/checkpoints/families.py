@@ -5,6 +5,7 @@ from dataclasses import replace
 from nimbert.checkpoints.elmo import ELMO
 from nimbert.checkpoints.family import Family, Json
 from nimbert.checkpoints.generators import BART, GATED_T5, GPT, GPT2, MARIAN, T5
+from nimbert.checkpoints.joined import JOINED
 from nimbert.checkpoints.modernbert import MODERNBERT
 from nimbert.checkpoints.xlnet import XLNET
 
@@ -157,6 +158,7 @@ FAMILIES = {
     "t5": T5,
     "bart": BART,
     "marian": MARIAN,
+    "encoder-decoder": JOINED,
 }
 
 

@@ -24,6 +24,7 @@ _ACTIVATIONS: dict[str, Activation] = {
 }
 _SIZES = ("vocabulary", "width", "layers", "heads", "feed_forward", "positions")
 MOST_LAYERS = 1000
+LAYER_KINDS = ("full_attention", "sliding_attention")
 _OLD_NAMES = {"weight": "gamma", "bias": "beta"}
 _OUTPUT_BIAS = "final_logits_bias"
 
@@ -125,3 +126,19 @@ class Family:
         if max(fields["layers"], fields.get("decoder_layers", 0)) > MOST_LAYERS or uneven:
             raise NimbertError(f"{where}: the numbers of layers and heads are impossible")
         return ModelConfig(**fields)
+
+    def resized(self, hub: Json, config: ModelConfig) -> Json:
+        """With the layers and feed-forward units of `config`."""
+        keys, before = {"decoder_layers": "num_decoder_layers", **self.keys}, self.config(hub, "")
+        sizes = {
+            keys[name]: getattr(config, name)
+            for name in ("layers", "feed_forward")
+            if getattr(config, name) != getattr(before, name)
+        }
+        if config.decoder_layers:  # T5's follow its encoder's, unless they are stated
+            sizes[keys["decoder_layers"]] = config.decoder_layers
+        return (
+            hub
+            | sizes
+            | ({"layer_types": [LAYER_KINDS[one] for one in config.local]} if config.local else {})
+        )

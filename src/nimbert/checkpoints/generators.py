@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from nimbert.checkpoints.family import Family, Json, require_values
+from nimbert.models.config import ModelConfig
 
 _T5_TOKENS = 1024  # it has no limit of its own, and was trained on half of this
 
@@ -212,3 +213,15 @@ MARIAN = replace(
     defaults={**BART.defaults, "position_kind": "sinusoidal", "embedding_norm": False},
     unused_positions=0,
 )
+
+
+def bart_config(config: ModelConfig) -> Json:
+    """The sizes and the activation, as BART, mBART and Marian spell them."""
+    sizes = ("vocabulary", "width", "layers", "decoder_layers", "heads", "feed_forward", "positions")
+    return {BART.keys[name]: getattr(config, name) for name in (*sizes, "dropout")} | {
+        "activation_function": config.activation.replace("gelu_tanh", "gelu_new"),
+        "decoder_attention_heads": config.heads,
+        "decoder_ffn_dim": config.feed_forward,
+        "is_encoder_decoder": True,
+        "forced_eos_token_id": None,
+    }

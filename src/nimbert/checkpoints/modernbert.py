@@ -1,33 +1,37 @@
 """ModernBERT: rotary positions, local attention in most layers, a gated feed-forward layer and no biases."""
 
-from nimbert.checkpoints.family import MOST_LAYERS, Family, Json, activation_named, require_values
+from nimbert.checkpoints.family import (
+    LAYER_KINDS,
+    MOST_LAYERS,
+    Family,
+    Json,
+    activation_named,
+    require_values,
+)
 
-_KINDS = ("full_attention", "sliding_attention")
 _MOST_POSITIONS = 1 << 17  # no weight has this size, so nothing else would stop an absurd one
-
-
-def layer_types(local: tuple[bool, ...]) -> Json:
-    return {"layer_types": [_KINDS[one] for one in local]} if local else {}
 
 
 def _derive(hub: Json) -> Json:
     biases = dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), False)
     require_values(hub, **biases, decoder_bias=True, rope_scaling=None)
     layers, every = hub.get("num_hidden_layers", 0), hub.get("global_attn_every_n_layers") or 3
-    kinds = hub.get("layer_types") or [_KINDS[i % every > 0] for i in range(min(layers, MOST_LAYERS + 1))]
-    if len(kinds) != layers or not set(kinds) <= set(_KINDS):
-        raise ValueError(f"layer_types must give each layer one of {' and '.join(_KINDS)}")
+    kinds = hub.get("layer_types") or [
+        LAYER_KINDS[i % every > 0] for i in range(min(layers, MOST_LAYERS + 1))
+    ]
+    if len(kinds) != layers or not set(kinds) <= set(LAYER_KINDS):
+        raise ValueError(f"layer_types must give each layer one of {' and '.join(LAYER_KINDS)}")
     positions, reach = hub.get("max_position_embeddings", 0), int(hub.get("local_attention", 128)) // 2
     if positions > _MOST_POSITIONS or not 0 < reach <= _MOST_POSITIONS:
         raise ValueError(f"max_position_embeddings and local_attention must be from 2 to {_MOST_POSITIONS:,}")
     if hub.get("hidden_size", 0) // (hub.get("num_attention_heads") or 1) % 2:
         raise ValueError("rotary positions need heads of an even width")
     return {
-        "local": tuple(kind == _KINDS[True] for kind in kinds),
+        "local": tuple(kind == LAYER_KINDS[True] for kind in kinds),
         "reach": reach,
         "rotary_bases": (
-            _base(hub, _KINDS[False], hub.get("global_rope_theta") or 160_000),
-            _base(hub, _KINDS[True], hub.get("local_rope_theta") or 10_000),
+            _base(hub, LAYER_KINDS[False], hub.get("global_rope_theta") or 160_000),
+            _base(hub, LAYER_KINDS[True], hub.get("local_rope_theta") or 10_000),
         ),
         "head_activation": activation_named(hub.get("classifier_activation", "gelu")),
         "head_pooling": "mean" if hub.get("classifier_pooling") == "mean" else "first",

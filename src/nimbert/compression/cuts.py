@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from nimbert.checkpoints.checkpoint import Checkpoint
-from nimbert.checkpoints.modernbert import layer_types
 from nimbert.memory import round_up
 from nimbert.models.bodies import body_shapes
 from nimbert.models.config import ModelConfig
@@ -60,15 +59,13 @@ def cut(parent: Checkpoint, task: Trainable, shape: Shape, sample: Encoded, fold
     if shape.feed_forward < parent.config.feed_forward:
         network = _narrower(network, sample, shape.feed_forward)
 
-    keys = {"decoder_layers": "num_decoder_layers", **parent.family.keys}
-    sizes = {
-        keys[name]: size for name, size in shape._asdict().items() if size != getattr(parent.config, name)
-    }
-    if shape.decoder_layers:  # T5's follow its encoder's, unless they are stated
-        sizes[keys["decoder_layers"]] = shape.decoder_layers
-    sizes |= layer_types(network.config.local)
     weights = {name: x.detach().numpy() for name, x in network.weights.items() if name not in borrowed}
-    write_model(folder, replace(parent, hub_config=parent.hub_config | sizes), task, weights)
+    write_model(
+        folder,
+        replace(parent, hub_config=parent.family.resized(parent.hub_config, network.config)),
+        task,
+        weights,
+    )
 
 
 def _outputs(network: Network, texts: Encoded) -> Tensor:

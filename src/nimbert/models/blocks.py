@@ -19,6 +19,7 @@ def attention(
     causal: bool = False,
     bias: Distances | None = None,
     local: bool = False,
+    side: str = "",
 ) -> Tensor:
     """`x`, plus what its tokens gather from each other, or from those of `context`."""
 
@@ -26,7 +27,8 @@ def attention(
         q = ops.linear(x, f"{name}.query")
         k, v = (ops.linear(x if context is None else context, f"{name}.{part}") for part in ("key", "value"))
         if config.position_kind == "rotary":
-            q, k = (ops.rotate(y, ops.input("positions"), rotation(config, local=local)) for y in (q, k))
+            positions = ops.input(side + "positions")
+            q, k = (ops.rotate(y, positions, rotation(config, local=local)) for y in (q, k))
         scale = (config.attention_width // config.heads) ** -0.5 if config.scaled_attention else 1.0
         return ops.attention(
             q,

@@ -1,6 +1,6 @@
 """What a Transformer is made of, whatever its family calls it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from nimbert.backends.ops import Activation
@@ -32,6 +32,7 @@ class ModelConfig:
     body: Literal["transformer", "xlnet", "elmo"] = "transformer"
     spelling: Spelling | None = None
     decoder_layers: int = 0  # of a second stack, which reads the first
+    plain_decoder: bool = False  # it is mBART's, with a token table of its own, whatever the first stack is
     causal: bool = False  # in the first stack, as in GPT
     head_width: int | None = None  # if the heads do not just share the width
     token_types: int = 0
@@ -71,6 +72,13 @@ class ModelConfig:
     @property
     def attention_width(self) -> int:
         return self.heads * self.head_width if self.head_width else self.width
+
+    @property
+    def decoder(self) -> ModelConfig:
+        """What the second stack is made of."""
+        if not self.plain_decoder:
+            return self
+        return replace(self, position_kind="learnt", biases=True, gated=False, norm_eps=1e-5)
 
     @property
     def needs_torch(self) -> bool:

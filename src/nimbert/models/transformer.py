@@ -33,7 +33,15 @@ def encode(ops: Ops[Tensor], config: ModelConfig, *, keep: Keep | None = None, s
         if keep and last and keeps_early:
             x, context = keep(x), x  # from here on, the other tokens are only keys and values
         x = attention(
-            ops, config, f"{name}.attention", x, context, causal=config.causal, bias=bias, local=local
+            ops,
+            config,
+            f"{name}.attention",
+            x,
+            context,
+            causal=config.causal,
+            bias=bias,
+            local=local,
+            side=side,
         )
         if keep and last and not keeps_early:
             x = keep(x)
@@ -44,6 +52,7 @@ def encode(ops: Ops[Tensor], config: ModelConfig, *, keep: Keep | None = None, s
 
 def decode(ops: Ops[Tensor], config: ModelConfig, memory: Tensor, tokens: str = "tokens") -> Tensor:
     """The second stack's last hidden states. Each token sees those before it, and all of `memory`."""
+    config = config.decoder
     x, bias = _embed(ops, config, DECODER, "", tokens), _bias(config, DECODER, causal=True)
     for name in (f"{DECODER}blocks.{layer}" for layer in range(config.decoder_layers)):
         x = attention(ops, config, f"{name}.attention", x, causal=True, bias=bias)
@@ -69,7 +78,7 @@ def next_token_logits(ops: Ops[Tensor], config: ModelConfig, *, last_only: bool 
 
 
 def _embed(ops: Ops[Tensor], config: ModelConfig, stack: str, side: str, tokens: str) -> Tensor:
-    lookups = {"embeddings.tokens": ops.input(side + tokens)}
+    lookups = {_token_table(config, stack): ops.input(side + tokens)}
     lookups |= {f"{stack}embeddings.{table}": ops.input(side + table) for table in _other_tables(config)}
     x = ops.embed(lookups, config.width**0.5 if config.scaled_embeddings else 1.0)
     x = norm(ops, config, f"{stack}embeddings.norm", x) if config.embedding_norm else x
@@ -97,21 +106,28 @@ def attention_taps(config: ModelConfig) -> list[str]:
 
 def body_shapes(config: ModelConfig) -> Shapes:
     """Of all that lies below a task's head."""
-    width, shapes = config.width, Shapes({TOKEN_TABLE: (config.vocabulary, config.width)})
-    stacks = (
-        ("", config.layers, ("attention",)),
-        (DECODER, config.decoder_layers, ("attention", "cross_attention")),
+    shapes = _stack_shapes(config, "", config.layers, ("attention",))
+    if config.decoder_layers:
+        shapes |= _stack_shapes(
+            config.decoder, DECODER, config.decoder_layers, ("attention", "cross_attention")
+        )
+    return shapes
+
+
+def _stack_shapes(config: ModelConfig, stack: str, layers: int, attentions: tuple[str, ...]) -> Shapes:
+    width, shapes = (
+        config.width,
+        Shapes({f"{_token_table(config, stack)}.weight": (config.vocabulary, config.width)}),
     )
-    for stack, layers, attentions in stacks[: 1 + bool(config.decoder_layers)]:
-        shapes |= {
-            f"{stack}embeddings.{name}.weight": (rows, width) for name, rows in _other_tables(config).items()
-        }
-        if config.buckets:
-            shapes[f"{stack}embeddings.distances.weight"] = config.buckets, config.heads
-        shapes |= norm_shapes(f"{stack}embeddings.norm", width) if config.embedding_norm else {}
-        for layer in range(layers):
-            shapes |= block_shapes(config, f"{stack}blocks.{layer}", attentions)
-        shapes |= norm_shapes(f"{stack}norm", width) if config.norm_first else {}
+    shapes |= {
+        f"{stack}embeddings.{name}.weight": (rows, width) for name, rows in _other_tables(config).items()
+    }
+    if config.buckets:
+        shapes[f"{stack}embeddings.distances.weight"] = config.buckets, config.heads
+    shapes |= norm_shapes(f"{stack}embeddings.norm", width) if config.embedding_norm else {}
+    for layer in range(layers):
+        shapes |= block_shapes(config, f"{stack}blocks.{layer}", attentions)
+    shapes |= norm_shapes(f"{stack}norm", width) if config.norm_first else {}
     return with_own_biases(config, shapes)
 
 
@@ -128,7 +144,11 @@ def is_sinusoidal(config: ModelConfig, weight: str) -> bool:
 
 
 def output_layer(config: ModelConfig) -> str:
-    return "embeddings.tokens" if config.tied else "head.untied"
+    return _token_table(config, DECODER) if config.tied else "head.untied"
+
+
+def _token_table(config: ModelConfig, stack: str) -> str:
+    return f"{stack if config.plain_decoder else ''}embeddings.tokens"
 
 
 def _other_tables(config: ModelConfig) -> dict[str, int]:

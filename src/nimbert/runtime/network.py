@@ -16,7 +16,7 @@ from nimbert.backends.dropout import ROW_KEYS
 from nimbert.backends.torch.extra_ops import TorchExtraOps
 from nimbert.backends.torch.ops import TorchOps
 from nimbert.models.config import ModelConfig
-from nimbert.models.transformer import TOKEN_TABLE
+from nimbert.models.transformer import TOKEN_TABLE, output_layer
 from nimbert.tasks.task import Stages
 from nimbert.text.batch import SOURCE, Batch, Encoded, Indexes, groups, ranges
 
@@ -97,4 +97,5 @@ class Network:
 
 def sparse_tables(task: Stages, config: ModelConfig) -> list[str]:
     """Every row of a table has a gradient if the table also scores the next token."""
-    return [] if config.spelling or (task.scores_tokens and config.tied) else [TOKEN_TABLE]
+    scores = task.scores_tokens and f"{output_layer(config)}.weight" == TOKEN_TABLE
+    return [] if config.spelling or scores else [TOKEN_TABLE]

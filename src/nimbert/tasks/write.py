@@ -30,6 +30,7 @@ log = logging.getLogger("nimbert")
 NEXT = "next"  # the array of the tokens to be predicted
 _MOST_UNKNOWN = 0.05  # of the targets' tokens
 _BEAMS = 4
+_OWN_NAMES = {"Marian": "MarianMTModel", "EncoderDecoder": "EncoderDecoderModel"}
 _HABITS = (
     *("max_length", "min_length", "max_new_tokens", "min_new_tokens", "num_beams", "length_penalty"),
     *(
@@ -205,11 +206,8 @@ class Rewrite(Writing):
         return None if result.text in truth else Mistake(truth[0], result.text, distance)
 
     def hub_config(self, base: Checkpoint) -> dict[str, object]:
-        return (
-            {"architectures": ["MarianMTModel"]}
-            if base.family.architecture == "Marian"
-            else super().hub_config(base)
-        )
+        name = _OWN_NAMES.get(base.family.architecture)
+        return {"architectures": [name]} if name else super().hub_config(base)
 
     def generation(self, base: Checkpoint) -> Json:
         room = min(base.max_tokens, self.longest + self.longest // 2 + 8)

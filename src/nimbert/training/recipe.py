@@ -113,9 +113,10 @@ def plan_writing(
     choices: Choices, config: ModelConfig, start: Start, *, rows: int, characters: int
 ) -> Recipe:
     """`characters` is the length of an average row. The less a model knows, the larger and more its steps."""
+    decoder_size = config.width * (config.decoder_layers or config.layers)
     step_characters, most_rows, steps, lr = {
         "pretrained": (8000, 32, 120, 5e-4 if config.rms_norm else None),  # T5's weights are large
-        "encoder": (8000, 64, 2000, min(5e-4, 5e-4 * (384 * 6) / (config.width * config.layers))),
+        "encoder": (8000, 64, 2000, min(5e-4, 5e-4 * (384 * 6) / decoder_size)),
         "scratch": (20_000, 128, 6000, 1.5e-3),
     }[start]
     batch_size = choices.batch_size or max(

@@ -1,5 +1,6 @@
 """Encoder-decoders that no hub holds: one from nothing, and one made of a BERT's weights."""
 
+import logging
 import re
 from collections.abc import Sequence
 from copy import copy
@@ -14,13 +15,18 @@ from tokenizers import Regex, Tokenizer, decoders
 from nimbert.backends.ops import Floats, Weights
 from nimbert.checkpoints.checkpoint import Checkpoint, read_checkpoint
 from nimbert.checkpoints.family import Family, Json
-from nimbert.checkpoints.generators import BART, MARIAN
+from nimbert.checkpoints.generators import BART, MARIAN, bart_config
+from nimbert.checkpoints.joined import JOINED, joined_config
+from nimbert.checkpoints.modernbert import MODERNBERT
 from nimbert.checkpoints.writing import write_tokenizer, write_weights
+from nimbert.models.blocks import Shapes
 from nimbert.models.bodies import body_shapes
 from nimbert.models.config import ModelConfig
+from nimbert.models.positions import sinusoids
 from nimbert.models.transformer import DECODER, TOKEN_TABLE, is_sinusoidal
 from nimbert.text.subwords import END, PAD, learn_byte_pairs
 
+log = logging.getLogger("nimbert")
 SCRATCH = "scratch"  # in place of a model's name
 _SMALL = ModelConfig(
     vocabulary=8000,
@@ -30,6 +36,7 @@ _SMALL = ModelConfig(
     heads=4,
     feed_forward=512,
     positions=1024,
+    activation="relu",
     dropout=0.2,
 )
 _CHINESE = r"[\p{Han}\x{3000}-\x{303f}\x{ff00}-\x{ffef}]"
@@ -39,70 +46,75 @@ def from_scratch(texts: Sequence[str], seed: int) -> Checkpoint:
     """The original Transformer, at a size that some ten thousand sentences can train."""
     tokenizer = learn_byte_pairs(texts, _SMALL.vocabulary)
     end, pad = map(tokenizer.token_to_id, (END, PAD))
-    hub = _hub_config(replace(_SMALL, vocabulary=tokenizer.get_vocab_size())) | {
+    hub = bart_config(replace(_SMALL, vocabulary=tokenizer.get_vocab_size())) | {
         "model_type": "marian",
-        "activation_function": "relu",
         "scale_embedding": True,
         **{"eos_token_id": end, "pad_token_id": pad, "decoder_start_token_id": pad},
     }
-    config, random = MARIAN.config(hub, SCRATCH), np.random.default_rng(seed)
-
-    def fresh(name: str, shape: tuple[int, ...]) -> Floats:
-        if len(shape) == 1:
-            return np.full(shape, name.endswith("weight"), np.float32)
-        deviation = config.width**-0.5 if name == TOKEN_TABLE else sum(shape) ** -0.5
-        return random.normal(0, deviation, shape).astype(np.float32)
-
-    shapes = {name: shape for name, shape in body_shapes(config).items() if not is_sinusoidal(config, name)}
-    weights = {name: fresh(name, shape) for name, shape in shapes.items()}
+    config = MARIAN.config(hub, SCRATCH)
+    weights = _fresh(
+        {name: shape for name, shape in body_shapes(config).items() if not is_sinusoidal(config, name)}, seed
+    )
     return opened(SCRATCH, MARIAN, hub, weights, tokenizer, {"eos_token": END, "pad_token": PAD})
 
 
-def from_encoder(base: Checkpoint) -> Checkpoint:
-    """BART's layout, with the encoder's weights in both stacks. Cross-attention starts as self-attention."""
-    config, tokenizer = base.config, copy(base.tokenizer.backend)
-    own = base.weights(body_shapes(config))
-    positions = own["embeddings.positions.weight"][-config.max_tokens :][: base.max_tokens]
-    constant = sum(own[name][0] for name in own if re.match(r"embeddings\.(types|tasks)", name))
-    own["embeddings.positions.weight"] = positions + constant
+def from_encoder(base: Checkpoint, seed: int) -> Checkpoint:
+    tokenizer, own = copy(base.tokenizer.backend), base.weights(body_shapes(base.config))
+    rotary = base.config.position_kind == "rotary"
+    family, hub, weights = _with_new_decoder(base, own, seed) if rotary else _with_its_copy(base, own)
     *opening, end = tokenizer.encode("").ids
     pad = base.hub_config.get("pad_token_id") or 0
-    hub = _hub_config(replace(config, decoder_layers=config.layers, positions=base.max_tokens)) | {
-        "model_type": "bart",
-        "activation_function": config.activation.replace("gelu_tanh", "gelu_new"),
-        **{"eos_token_id": end, "pad_token_id": pad, "decoder_start_token_id": end},
-        **dict.fromkeys(("bos_token_id", "forced_bos_token_id"), opening[0]),
-    }
-    weights = {
-        name: own[name.removeprefix(DECODER).replace("cross_", "")]
-        for name in body_shapes(BART.config(hub, base.name))
-    }
+    hub |= {"eos_token_id": end, "pad_token_id": pad, "decoder_start_token_id": end}
+    hub |= dict.fromkeys(("bos_token_id", "forced_bos_token_id"), opening[0])
     if isinstance(tokenizer.decoder, decoders.WordPiece):  # which would space Chinese out
         spaces = Regex(f"(?<={_CHINESE}) | (?={_CHINESE})")
         tokenizer.decoder = decoders.Sequence(
             [tokenizer.decoder, decoders.Fuse(), decoders.Replace(spaces, "")]
         )
     marks = {"eos_token": tokenizer.id_to_token(end), "pad_token": tokenizer.id_to_token(pad)}
-    return opened(base.name, BART, hub, weights, tokenizer, marks)
+    return opened(base.name, family, hub, weights, tokenizer, marks)
 
 
-def _hub_config(config: ModelConfig) -> Json:
-    sizes = (
-        "vocabulary",
-        "width",
-        "layers",
-        "decoder_layers",
-        "heads",
-        "feed_forward",
-        "positions",
-        "dropout",
-    )
-    return {BART.keys[name]: getattr(config, name) for name in sizes} | {
-        "decoder_attention_heads": config.heads,
-        "decoder_ffn_dim": config.feed_forward,
-        "is_encoder_decoder": True,
-        "forced_eos_token_id": None,
+def _with_its_copy(base: Checkpoint, own: dict[str, Floats]) -> tuple[Family, Json, Weights]:
+    """BART's layout, with the encoder's weights in both stacks. Cross-attention starts as self-attention."""
+    log.info("%s has only an encoder, so the decoder starts as a copy of that", base.name)
+    config = base.config
+    positions = own["embeddings.positions.weight"][-config.max_tokens :][: base.max_tokens]
+    constant = sum(own[name][0] for name in own if re.match(r"embeddings\.(types|tasks)", name))
+    own["embeddings.positions.weight"] = positions + constant
+    hub = bart_config(replace(config, decoder_layers=config.layers, positions=base.max_tokens))
+    hub["model_type"] = "bart"
+    names = body_shapes(BART.config(hub, base.name))
+    return BART, hub, {name: own[name.removeprefix(DECODER).replace("cross_", "")] for name in names}
+
+
+def _with_new_decoder(base: Checkpoint, own: dict[str, Floats], seed: int) -> tuple[Family, Json, Weights]:
+    """No decoder in transformers could hold ModernBERT's layers, so only its token table is copied."""
+    log.info("%s has only an encoder, so it gets a new decoder", base.name)
+    layers = max(2, base.config.layers // 4)
+    config = replace(base.config, decoder_layers=layers, positions=base.max_tokens, dropout=0.1)
+    hub = joined_config(base.hub_config | {MODERNBERT.keys["positions"]: config.positions}, config)
+    table = own[TOKEN_TABLE]
+    length = np.linalg.norm(table, axis=1).mean()
+    own |= {
+        DECODER + TOKEN_TABLE: table,
+        f"{DECODER}embeddings.positions.weight": sinusoids(config.positions, config.width) * table.std(),
+        f"{DECODER}norm.weight": np.full(config.width, 1 / length, np.float32),  # so logits start near 1
     }
+    shapes = body_shapes(JOINED.config(hub, base.name))
+    return JOINED, hub, own | _fresh({name: shape for name, shape in shapes.items() if name not in own}, seed)
+
+
+def _fresh(shapes: Shapes, seed: int) -> dict[str, Floats]:
+    random = np.random.default_rng(seed)
+
+    def fresh(name: str, shape: tuple[int, ...]) -> Floats:
+        if len(shape) == 1:
+            return np.full(shape, name.endswith("weight"), np.float32)
+        deviation = (shape[1] if name == TOKEN_TABLE else sum(shape)) ** -0.5
+        return random.normal(0, deviation, shape).astype(np.float32)
+
+    return {name: fresh(name, shape) for name, shape in shapes.items()}
 
 
 def opened(
