@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from packaging.requirements import Requirement
 from support import ROOT
-from typer.main import get_command
 
 import nimbert
 from nimbert.cli.commands import app
@@ -175,15 +175,27 @@ def test_bad_input_gets_one_line(cli, model, table, tmp_path):
     assert "threads" in cli("predict", model, table, "--threads", "0", fails=True)
 
 
-@pytest.mark.parametrize("name", get_command(app).commands)
+@pytest.mark.parametrize("name", app.commands)
 def test_a_command_has_the_options_of_its_function(name):
-    options = {parameter.name for parameter in get_command(app).commands[name].params} - {
+    options = {parameter.name for parameter in app.commands[name].params} - {
         "json",
         "layer",
         "head",
     }
     taken = set(inspect.signature(getattr(nimbert, name)).parameters)
     assert options == (taken - {"decoding"} | set(Decoding.__annotations__) if "decoding" in taken else taken)
+
+
+def test_options_arrive_as_the_function_takes_them_and_an_interrupt_gives_130(monkeypatch):
+    def embed(**given):
+        calls.append((given["text"], given["normalize"], given["overwrite"]))
+        raise KeyboardInterrupt
+
+    calls = []
+    monkeypatch.setattr(nimbert, "embed", embed)
+    for more in ([], ["--text", "a", "--text", "-b", "--no-normalize", "--overwrite"]):
+        assert CliRunner().invoke(app, ["embed", "m", "--out", "o", *more, "f"]).exit_code == 130
+    assert calls == [(None, None, False), (["a", "-b"], False, True)]
 
 
 def test_the_version_and_the_short_help(cli):

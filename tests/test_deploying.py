@@ -11,8 +11,8 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+from click.testing import CliRunner
 from twins import PAIRS, TEXTS, assert_same, reference, reviews
-from typer.testing import CliRunner
 
 import nimbert
 from nimbert import NimbertError

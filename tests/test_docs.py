@@ -7,9 +7,9 @@ import textwrap
 from unittest.mock import patch
 
 import pytest
+from click.testing import CliRunner
 from support import ROOT
 from twins import TEXTS, assert_same, edit_json, reference_scores, scores
-from typer.testing import CliRunner
 
 import nimbert
 from nimbert.checkpoints import families

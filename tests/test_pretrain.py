@@ -7,10 +7,10 @@ import sys
 import numpy as np
 import pytest
 import transformers
+from click.testing import CliRunner
 from pretraining import RECIPES, TINY, documents
 from safetensors.numpy import load_file
 from twins import TEXTS, assert_same, cosines, reference_scores, reviews, scores
-from typer.testing import CliRunner
 from writers import their_tokens
 
 import nimbert

@@ -7,10 +7,10 @@ from statistics import fmean
 
 import pytest
 import sacrebleu
+from click.testing import CliRunner
 from nltk.translate.meteor_score import meteor_score
 from rouge_score.rouge_scorer import RougeScorer
 from support import DATA, needs_data
-from typer.testing import CliRunner
 
 import nimbert
 from nimbert import NimbertError

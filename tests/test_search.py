@@ -6,10 +6,10 @@ from itertools import product
 import filelock
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 from twins import WORDS, edit_json
-from typer.testing import CliRunner
 
 import nimbert
 from nimbert import NimbertError

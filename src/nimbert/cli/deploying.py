@@ -1,67 +1,66 @@
 """The commands that put a model to work."""
 
-from typing import Annotated
+from typing import Any
 
-from typer import Argument, Option
+from click import IntRange
 
 import nimbert
-from nimbert.cli import options
+from nimbert.cli import options, reports
+from nimbert.cli.parsing import Option, argument, command
 
 
-def serve(
-    models: Annotated[list[str], Argument(metavar="MODEL...", help="Models' folders or hub names.")],
-    host: Annotated[str, Option(help="The address to listen on; 0.0.0.0 for all.")] = "127.0.0.1",
-    port: int = 8000,
-    api_key: Annotated[
-        str | None, Option(help="The key that clients must send. By default, the variable NIMBERT_API_KEY.")
-    ] = None,
-    no_auth: Annotated[bool, Option("--no-auth", help="Let in anyone who can reach the address.")] = False,
-    task: options.Task = None,
-    precision: options.Precision = "auto",
-    device: options.Device = "auto",
-    threads: options.Threads = None,
-) -> None:
+@command(
+    argument("models", "Models' folders or hub names.", metavar="MODEL...", nargs=-1, required=True),
+    Option("--host", "The address to listen on; 0.0.0.0 for all.", default="127.0.0.1"),
+    Option("--port", "The port to listen on.", int, default=8000),
+    Option("--api-key", "The key that clients must send. By default, the variable NIMBERT_API_KEY."),
+    Option("--no-auth", "Let in anyone who can reach the address.", bool),
+    *(options.TASK, *options.HARDWARE),
+)
+def serve(**given: Any) -> None:
     """Answer HTTP requests, with a playground and the routes of OpenAI and text-embeddings-inference."""
-    nimbert.serve(**locals())
+    nimbert.serve(**given)
 
 
-def explain(
-    model: options.Model,
-    text: str,
-    pair: Annotated[str | None, Option(help="The second text of a pair, or a question's context.")] = None,
-    label: Annotated[str | None, Option(help="The label to explain. By default, the one predicted.")] = None,
-    layer: Annotated[int | None, Option(min=1, help="Also draw this layer's attention, from 1.")] = None,
-    head: Annotated[
-        int | None, Option(min=1, help="Of that layer, one head. By default, their mean.")
-    ] = None,
-    out: Annotated[str | None, Option(help="An .html file to write, with every head's map.")] = None,
-    precision: options.Precision = "auto",
-    device: options.Device = "auto",
-    threads: options.Threads = None,
-    overwrite: options.Overwrite = False,
-) -> None:
+@command(
+    options.MODEL,
+    argument("text", "The text itself."),
+    Option("--pair", "The second text of a pair, or a question's context."),
+    Option("--label", "The label to explain. By default, the one predicted."),
+    Option("--layer", "Also draw this layer's attention, from 1.", IntRange(1)),
+    Option("--head", "Of that layer, one head. By default, their mean.", IntRange(1)),
+    Option("--out", "An .html file to write, with every head's map."),
+    *(*options.HARDWARE, options.OVERWRITE),
+)
+def explain(layer: int | None, head: int | None, **given: Any) -> None:
     """Show which words drove a result, and what the attention heads look at."""
-    found = nimbert.explain(**{name: x for name, x in locals().items() if name not in ("layer", "head")})
     from nimbert.cli.explanations import print_explanation
 
-    print_explanation(found, layer, head)
+    print_explanation(nimbert.explain(**given), layer, head)
 
 
-def export(
-    model: options.Model,
-    onnx: Annotated[str, Option(help="The file to write.")],
-    task: options.Task = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")] = False,
-) -> None:
+@command(
+    options.MODEL,
+    Option("--onnx", "The file to write.", required=True),
+    options.TASK,
+    Option("--overwrite", "Replace the file if it exists.", bool),
+)
+def export(**given: Any) -> None:
     """Write an encoder, with its head and pooling, as an ONNX file."""
-    nimbert.export(**locals())
+    nimbert.export(**given)
 
 
-def prepare(
-    model: options.Model,
-    out: Annotated[str, Option(help="The folder to save the bundle in.")],
-    threads: options.Threads = None,
-    overwrite: options.Overwrite = False,
-) -> None:
+@command(
+    options.MODEL,
+    Option("--out", "The folder to save the bundle in.", required=True),
+    *(options.THREADS, options.OVERWRITE),
+)
+def prepare(**given: Any) -> None:
     """Bundle a model with its calibration and compiled kernels, to start fast in a container."""
-    nimbert.prepare(**locals())
+    nimbert.prepare(**given)
+
+
+@command(argument("model", "A model's folder or hub name.", required=False), options.JSON, *options.HARDWARE)
+def info(json: bool, **given: Any) -> None:
+    """Describe this installation, and a model with the figures of its int8 check."""
+    reports.print_info(nimbert.info(**given), as_json=json)

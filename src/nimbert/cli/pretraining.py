@@ -1,95 +1,73 @@
 """The commands that take raw text."""
 
-from typing import Annotated, Any, Literal
-
-from typer import Argument, Option
+from functools import partial
+from typing import Any
 
 import nimbert
 from nimbert.cli import options
+from nimbert.cli.parsing import Option, argument, command
 
-_Corpus = Annotated[list[str], Argument(help="Files or folders of text, or tables with a column of it.")]
-_WholeWords = Annotated[bool, Option("--whole-words", help="Mask all the pieces of a word together.")]
+_CORPUS = argument(
+    "corpus", "Files or folders of text, or tables with a column of it.", nargs=-1, required=True
+)
+_WHOLE_WORDS = Option("--whole-words", "Mask all the pieces of a word together.", bool)
 _TOKENIZER = "A tokenizer's or a model's folder or hub name, or a vocab.txt."
+_new = partial(Option, section="A new model")
 
 
-def _new(text: str) -> Any:
-    return Option(help=text, rich_help_panel="A new model")
-
-
-def _call(function: Any, corpus: list[str], **named: object) -> None:
-    function(*corpus, **named)
-
-
-def pretrain(
-    corpus: _Corpus,
-    out: Annotated[str, Option(help="The folder to save the model in.")],
-    recipe: Annotated[
-        Literal["bert", "roberta", "ernie", "xlnet", "gpt", "elmo", "masked"] | None,
-        Option(help="By default bert, and for --from, masked or the model's own."),
-    ] = None,
-    from_: Annotated[str | None, Option("--from", help="A model to adapt to this text.")] = None,
-    steps: Annotated[int | None, Option(help="By default, 10 passes over the text, or 3 for --from.")] = None,
-    minutes: Annotated[float | None, Option(help="Train for this long.")] = None,
-    dev: Annotated[str | None, Option(help="Held-out text. By default, up to 5% of the documents.")] = None,
-    sheet: options.Sheet = None,
-    text: options.Text = None,
-    whole_words: _WholeWords = False,
-    terms: Annotated[str | None, Option(help="A file with a term on each line, to be masked whole.")] = None,
-    length: Annotated[int | None, Option(help="The tokens in a sequence. By default 128.")] = None,
-    size: Annotated[
-        Literal["tiny", "mini", "small", "base", "large"] | None, _new("By default mini.")
-    ] = None,
-    tokenizer: Annotated[str | None, _new(f"{_TOKENIZER} By default one is learnt.")] = None,
-    width: Annotated[int | None, _new("In place of the size's.")] = None,
-    layers: Annotated[int | None, _new("In place of the size's.")] = None,
-    heads: Annotated[int | None, _new("By default, one for every 64 of the width.")] = None,
-    feed_forward: Annotated[int | None, _new("By default, four times the width.")] = None,
-    positions: Annotated[Literal["learned", "sinusoidal"] | None, _new("By default learned.")] = None,
-    init_vectors: Annotated[str | None, _new("A GloVe, word2vec or fastText text file.")] = None,
-    batch_size: Annotated[int | None, Option(help="In sequences. By default it follows the size.")] = None,
-    lr: options.Lr = None,
-    dropout: Annotated[float | None, Option(help="By default 0, or for --from the model's own.")] = None,
-    seed: int = 0,
-    precision: options.TrainingPrecision = "auto",
-    device: options.Device = "auto",
-    threads: options.Threads = None,
-    save_every: options.SaveEvery = 120,
-    restart: options.Restart = False,
-    overwrite: options.Overwrite = False,
-) -> None:
+@command(
+    *(_CORPUS, options.MODEL_OUTPUT),
+    Option(
+        "--recipe",
+        "By default bert, and for --from, masked or the model's own.",
+        ["bert", "roberta", "ernie", "xlnet", "gpt", "elmo", "masked"],
+    ),
+    Option("--from from_", "A model to adapt to this text."),
+    Option("--steps", "By default, 10 passes over the text, or 3 for --from.", int),
+    Option("--minutes", "Train for this long.", float),
+    Option("--dev", "Held-out text. By default, up to 5% of the documents."),
+    *(options.SHEET, options.TEXT, _WHOLE_WORDS),
+    Option("--terms", "A file with a term on each line, to be masked whole."),
+    Option("--length", "The tokens in a sequence. By default 128.", int),
+    _new("--size", "By default mini.", ["tiny", "mini", "small", "base", "large"]),
+    _new("--tokenizer", f"{_TOKENIZER} By default one is learnt."),
+    _new("--width", "In place of the size's.", int),
+    _new("--layers", "In place of the size's.", int),
+    _new("--heads", "By default, one for every 64 of the width.", int),
+    _new("--feed-forward", "By default, four times the width.", int),
+    _new("--positions", "By default learned.", ["learned", "sinusoidal"]),
+    _new("--init-vectors", "A GloVe, word2vec or fastText text file."),
+    Option("--batch-size", "In sequences. By default it follows the size.", int),
+    options.LR,
+    Option("--dropout", "By default 0, or for --from the model's own.", float),
+    *options.TRAINING_RUN,
+)
+def pretrain(corpus: list[str], **given: Any) -> None:
     """Train a new model on raw text, or adapt one to it. Run it again to resume."""
-    _call(nimbert.pretrain, **locals())
+    nimbert.pretrain(*corpus, **given)
 
 
-def tokenizer(
-    corpus: _Corpus,
-    out: Annotated[str, Option(help="The folder to save the tokenizer in.")],
-    kind: Literal["wordpiece", "bpe", "unigram"] = "wordpiece",
-    size: Annotated[
-        int | None, Option(help="The most tokens. By default it follows the corpus's size.")
-    ] = None,
-    cased: Annotated[
-        bool | None, Option("--cased/--uncased", help="By default, only wordpiece is uncased.")
-    ] = None,
-    sheet: options.Sheet = None,
-    text: options.Text = None,
-    overwrite: options.Overwrite = False,
-) -> None:
+@command(
+    _CORPUS,
+    Option("--out", "The folder to save the tokenizer in.", required=True),
+    Option("--kind", "How words are cut into pieces.", ["wordpiece", "bpe", "unigram"], default="wordpiece"),
+    Option("--size", "The most tokens. By default it follows the corpus's size.", int),
+    Option("--cased/--uncased", "By default, only wordpiece is uncased.", bool, default=None),
+    *(options.SHEET, options.TEXT, options.OVERWRITE),
+)
+def tokenizer(corpus: list[str], **given: Any) -> None:
     """Learn a vocabulary from raw text."""
-    _call(nimbert.tokenizer, **locals())
+    nimbert.tokenizer(*corpus, **given)
 
 
-def tfrecord(
-    corpus: _Corpus,
-    out: Annotated[str, Option(help="The .tfrecord file to write.")],
-    tokenizer: Annotated[str, Option(help=_TOKENIZER)],
-    length: Annotated[int, Option(help="The tokens in a sequence.")] = 128,
-    copies: Annotated[int, Option(help="The passes over the text, each with other masks.")] = 5,
-    whole_words: _WholeWords = False,
-    seed: int = 0,
-    sheet: options.Sheet = None,
-    text: options.Text = None,
-    overwrite: options.Overwrite = False,
-) -> None:
+@command(
+    _CORPUS,
+    Option("--out", "The .tfrecord file to write.", required=True),
+    Option("--tokenizer", _TOKENIZER, required=True),
+    Option("--length", "The tokens in a sequence.", int, default=128),
+    Option("--copies", "The passes over the text, each with other masks.", int, default=5),
+    *(_WHOLE_WORDS, options.SEED, options.SHEET, options.TEXT, options.OVERWRITE),
+)
+def tfrecord(corpus: list[str], **given: Any) -> None:
     """Write pretraining examples for Google's BERT scripts."""
-    _call(nimbert.tfrecord, **locals())
+    nimbert.tfrecord(*corpus, **given)
