@@ -131,6 +131,18 @@ def test_weights_rewritten_under_a_loaded_model_are_noticed(folder):
         pickle.loads(copy)
 
 
+def test_a_remembered_digest_lapses_when_weights_change_under_their_old_date(folder, monkeypatch):
+    monkeypatch.setattr("nimbert.checkpoints.tensors._SECONDS_TO_REST", 0)
+    path, before = folder / "model.safetensors", nimbert.load(folder).checkpoint.digest
+    with monkeypatch.context() as patch:
+        patch.setattr("nimbert.checkpoints.tensors._hashed", None)
+        assert nimbert.load(folder).checkpoint.digest == before
+    dates = path.stat().st_atime_ns, path.stat().st_mtime_ns
+    path.write_bytes(path.read_bytes()[:-400] + bytes(400))
+    os.utime(path, ns=dates)
+    assert nimbert.load(folder).checkpoint.digest != before
+
+
 def test_weights_rewritten_during_first_use_do_not_reach_the_cache(folder, tmp_path, monkeypatch):
     copy = shutil.copytree(folder, tmp_path / "copy")
 

@@ -9,7 +9,6 @@ from nimbert.version import __version__
 
 if TYPE_CHECKING:
     from nimbert.api.compressing import compress
-    from nimbert.api.corpora import tfrecord, tokenizer
     from nimbert.api.drop_in import CrossEncoder, SentenceTransformer
     from nimbert.api.explaining import explain
     from nimbert.api.exporting import export
@@ -17,10 +16,12 @@ if TYPE_CHECKING:
     from nimbert.api.loading import info, load
     from nimbert.api.preparing import prepare
     from nimbert.api.pretraining import pretrain
+    from nimbert.api.records import tfrecord
     from nimbert.api.scoring import TextScores, score
     from nimbert.api.searching import dedupe, index, load_index, search
     from nimbert.api.tables import evaluate, generate, predict
     from nimbert.api.vectors import embed
+    from nimbert.api.vocabularies import tokenizer
     from nimbert.generation.text import Generated
     from nimbert.metrics.classification import Evaluation
     from nimbert.metrics.scores import Scores
@@ -91,7 +92,8 @@ __all__ = [
 # Names are imported when first used, so that `nimbert --help` loads no numerical library.
 _HOMES = {
     "api.compressing": ("compress",),
-    "api.corpora": ("tfrecord", "tokenizer"),
+    "api.records": ("tfrecord",),
+    "api.vocabularies": ("tokenizer",),
     "api.explaining": ("explain",),
     "api.exporting": ("export",),
     "api.preparing": ("prepare",),

@@ -18,10 +18,11 @@ Bytes = NDArray[np.uint8]
 
 LIMIT_BYTES = 4 << 30
 _CHECKSUM_BYTES = 16
+_USUAL_FOLDER = platformdirs.user_cache_dir("nimbert")
 
 
 def folder() -> Path:
-    return Path(os.environ.get("NIMBERT_CACHE") or platformdirs.user_cache_dir("nimbert")) / "entries"
+    return Path(os.environ.get("NIMBERT_CACHE") or _USUAL_FOLDER) / "entries"
 
 
 def remember(

@@ -3,9 +3,9 @@
 import logging
 
 from nimbert.api.labelled import Labelled
-from nimbert.api.loading import Name
 from nimbert.checkpoints import folders
 from nimbert.checkpoints.checkpoint import Checkpoint, read_checkpoint
+from nimbert.checkpoints.folders import Name
 from nimbert.checkpoints.vocabulary import lower_case_if_capitals_are_unknown
 from nimbert.data.table import row_error
 from nimbert.errors import NimbertError

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from nimbert.api.columns import Column, asked_columns, dev_with_targets, with_targets
 from nimbert.api.held_out import read_for_teacher, read_unlabelled
 from nimbert.api.labelled import digest
-from nimbert.api.loading import Name, load
+from nimbert.api.loading import load
 from nimbert.api.runs import Job
 from nimbert.checkpoints.checkpoint import PLOT_FILE, SETTINGS_FILE
-from nimbert.checkpoints.folders import read_json
+from nimbert.checkpoints.folders import Name, read_json
 from nimbert.checkpoints.writing import write_settings
 from nimbert.data import Source
 from nimbert.errors import NimbertError, whole_number

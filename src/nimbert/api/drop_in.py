@@ -10,8 +10,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from nimbert.api.loading import Name, load
+from nimbert.api.loading import load
 from nimbert.backends.ops import Floats
+from nimbert.checkpoints.folders import Name
 from nimbert.checkpoints.prompts import stated_prompts
 from nimbert.errors import NimbertError, check_choice, require, whole_number
 from nimbert.runtime.calibration import Precision

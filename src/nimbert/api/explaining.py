@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from nimbert import atomic, pages
-from nimbert.api.loading import Name, opened
+from nimbert.api.loading import opened
+from nimbert.checkpoints.folders import Name
 from nimbert.errors import NimbertError
 from nimbert.runtime.calibration import Precision
 from nimbert.runtime.devices import Device

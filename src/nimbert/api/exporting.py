@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from nimbert import atomic
-from nimbert.api.loading import Name, load
+from nimbert.api.loading import load
+from nimbert.checkpoints.folders import Name
 from nimbert.errors import NimbertError, require
 from nimbert.runtime.model import Model
 from nimbert.runtime.samples import builtin_texts

@@ -12,10 +12,11 @@ from nimbert.api.bases import check_fit, open_base, task_of_start
 from nimbert.api.columns import Column, asked_columns, dev_with_targets, with_targets
 from nimbert.api.judging import check_min_precision
 from nimbert.api.labelled import Labelled, read_labelled
-from nimbert.api.loading import Name, load
+from nimbert.api.loading import load
 from nimbert.api.reading import from_records
 from nimbert.api.runs import Job
 from nimbert.checkpoints.checkpoint import REPORT_FILE, Checkpoint
+from nimbert.checkpoints.folders import Name
 from nimbert.data import Source
 from nimbert.data.table import counted, row_error
 from nimbert.errors import NimbertError, check_choice

@@ -7,12 +7,11 @@ from importlib.util import find_spec
 from nimbert import cache
 from nimbert.backends.cpu import isa
 from nimbert.backends.cpu.threads import thread_count
+from nimbert.checkpoints.folders import Name
 from nimbert.runtime.calibration import Precision
 from nimbert.runtime.devices import Device
 from nimbert.runtime.model import Model, ModelInfo
 from nimbert.version import __version__
-
-Name = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, slots=True)

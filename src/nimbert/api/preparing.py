@@ -10,9 +10,10 @@ from pathlib import Path
 import safetensors.numpy
 
 from nimbert import atomic
-from nimbert.api.loading import Name, load
+from nimbert.api.loading import load
 from nimbert.checkpoints import folders, pieces
 from nimbert.checkpoints.checkpoint import GENERATION_FILE, SETTINGS_FILE
+from nimbert.checkpoints.folders import Name
 from nimbert.checkpoints.prompts import role_prompts
 from nimbert.checkpoints.tensors import WeightFiles
 from nimbert.checkpoints.writing import write_settings

@@ -10,9 +10,10 @@ from typing import Literal
 
 from nimbert import messages
 from nimbert.api.columns import Column, column_names
-from nimbert.api.loading import Name, load
+from nimbert.api.loading import load
 from nimbert.api.runs import Job
 from nimbert.checkpoints.checkpoint import read_checkpoint
+from nimbert.checkpoints.folders import Name
 from nimbert.data import Source, read_examples
 from nimbert.data.corpus import Corpus
 from nimbert.errors import NimbertError, check_choice, require, whole_number

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nimbert.api.loading import Name
+from nimbert.checkpoints.folders import Name
 from nimbert.data import write_rows
 
 Row = dict[str, Any]

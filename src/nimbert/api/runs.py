@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from nimbert import atomic
-from nimbert.api import saving
-from nimbert.api.loading import Name
+from nimbert.api import destination
 from nimbert.backends.cpu.threads import available, thread_count
+from nimbert.checkpoints.folders import Name
 from nimbert.errors import check_choice, require, whole_number
 from nimbert.runtime.calibration import Precision
 from nimbert.runtime.devices import Device, choose_device
@@ -40,7 +40,7 @@ class Job:
         self.threads = (
             max(1, available() // self.launch.on_this_machine) if threads is None else thread_count(threads)
         )
-        saving.check_folder(self.folder, overwrite)
+        destination.check_folder(self.folder, overwrite)
         for module in ("torch", "tensorboardX", "jinja2"):
             require(module, extra="train", purpose="training")
         self.device = choose_device(device, precision)
@@ -72,6 +72,6 @@ class Job:
             with run.writing(), atomic.draft_folder(run.folder / self.folder.resolve().name) as draft:
                 run.copy_events(draft)
                 fill(draft)
-                number = saving.free_number(self.folder, self._overwrite)
-                atomic.publish(draft, saving.numbered(self.folder, number))
-        return saving.numbered(self.folder, run.processes.leaders(number))
+                number = destination.free_number(self.folder, self._overwrite)
+                atomic.publish(draft, destination.numbered(self.folder, number))
+        return destination.numbered(self.folder, run.processes.leaders(number))

@@ -1,26 +1,21 @@
-"""A trained model's folder: checking that it is free, and filling it."""
+"""Filling a trained model's folder."""
 
 import logging
 from dataclasses import asdict, replace
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nimbert import atomic
 from nimbert.api.judging import Answers, choose_threshold
 from nimbert.api.labelled import Labelled
 from nimbert.checkpoints.checkpoint import (
     GENERATION_FILE,
     REPORT_FILE,
-    SAVED_FILES,
-    SETTINGS_FILE,
     Checkpoint,
     read_checkpoint,
 )
 from nimbert.checkpoints.family import Json
-from nimbert.checkpoints.folders import read_json, write_json
+from nimbert.checkpoints.folders import write_json
 from nimbert.checkpoints.writing import write_settings
-from nimbert.errors import NimbertError
 from nimbert.generation.settings import Decoding
 from nimbert.metrics.classification import Evaluation
 from nimbert.metrics.scores import summary
@@ -35,34 +30,6 @@ if TYPE_CHECKING:
     from nimbert.training.finetune import Tuned
 
 log = logging.getLogger("nimbert")
-
-
-def check_folder(folder: Path, overwrite: bool) -> None:
-    """Saving replaces the whole folder, so it must hold nothing but a model that we saved."""
-    atomic.check_destination(folder, overwrite=overwrite, folder=True)
-    if folder.resolve() == Path.cwd():
-        raise NimbertError("the model needs a folder of its own, not the working folder")
-    present = {path.name for path in folder.iterdir()} - {".DS_Store"} if folder.exists() else set()
-    ours = "task" in read_json(folder / SETTINGS_FILE)  # a threshold alone can be saved with anyone's model
-    if foreign := sorted(present - set(SAVED_FILES) if ours else present):
-        raise NimbertError(
-            f"{folder} holds {foreign[0]}, which nimbert did not save: move it, or choose another name"
-        )
-
-
-def numbered(folder: Path, number: int) -> Path:
-    return folder if number == 1 else Path(f"{folder.resolve()}-{number}")
-
-
-def free_number(folder: Path, overwrite: bool) -> int:
-    """Something may have taken the name during training. Neither it nor the new model may be lost."""
-    try:
-        check_folder(folder, overwrite)
-    except NimbertError as error:
-        number = next(number for number in count(2) if not numbered(folder, number).exists())
-        log.warning("Saving to %s instead, because %s", numbered(folder, number), error)
-        return number
-    return 1
 
 
 def save(

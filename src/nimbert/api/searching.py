@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Literal
 
 from nimbert import atomic, cache, messages
 from nimbert.api.columns import Column, asked_columns, column_names
-from nimbert.api.loading import Name, opened
+from nimbert.api.loading import opened
 from nimbert.api.rows import Joined, Row, beside, delivered
 from nimbert.api.vectors import texts_to_embed
 from nimbert.backends.ops import Floats
+from nimbert.checkpoints.folders import Name
 from nimbert.checkpoints.prompts import prompt_text
 from nimbert.data import Source
 from nimbert.errors import NimbertError, check_choice, require

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from nimbert.api.bases import open_base
 from nimbert.api.labelled import Labelled
-from nimbert.api.loading import Name, load
+from nimbert.api.loading import load
 from nimbert.checkpoints.checkpoint import Checkpoint
+from nimbert.checkpoints.folders import Name
 from nimbert.compression.search import GENTLE, RUNGS, WHOLE, Ladder
 from nimbert.errors import NimbertError
 from nimbert.runtime.model import Model

@@ -9,10 +9,11 @@ from nimbert import atomic
 from nimbert.api.cluster import on_ray
 from nimbert.api.columns import Column, asked_columns, column_names, with_targets
 from nimbert.api.judging import Answers, check_min_precision, save_threshold, usable
-from nimbert.api.loading import Name, opened
+from nimbert.api.loading import opened
 from nimbert.api.reading import from_records, read_for
 from nimbert.api.rows import Joined, Row, beside, delivered, plain
 from nimbert.checkpoints.checkpoint import SETTINGS_FILE
+from nimbert.checkpoints.folders import Name
 from nimbert.data import Examples, Source, annotated
 from nimbert.errors import NimbertError
 from nimbert.generation.settings import Decoding

@@ -9,9 +9,10 @@ import numpy as np
 from nimbert import atomic
 from nimbert.api.cluster import on_ray
 from nimbert.api.columns import Column, asked_columns
-from nimbert.api.loading import Name, opened
+from nimbert.api.loading import opened
 from nimbert.api.reading import remembered_columns
 from nimbert.backends.ops import Floats
+from nimbert.checkpoints.folders import Name
 from nimbert.data import Columns, Examples, Source, read_examples
 from nimbert.errors import NimbertError, check_choice
 from nimbert.runtime.calibration import Precision

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import fnmatch
@@ -21,6 +22,8 @@ WEIGHTS = (
     "pytorch_model.bin.index.json",
 )
 _OTHER_FORMATS = ("onnx/", "openvino/", "coreml/")
+
+Name = str | os.PathLike[str]  # a path, or a hub name
 
 log = logging.getLogger("nimbert")
 

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,7 @@ from nimbert.errors import NimbertError, require
 
 Tensors = dict[str, NDArray[Any]]
 
+_SECONDS_TO_REST = 10  # a write within one tick of a coarse clock could leave the times as they were
 _CONVERT = """
 import sys, torch, safetensors.torch
 state = torch.load(sys.argv[1], map_location="cpu", weights_only=True)
@@ -91,6 +93,15 @@ def _identity(path: str) -> tuple[int, int, int]:
 
 
 def _digest(paths: list[Path]) -> str:
+    """Reading every byte is much of a short command, so the digest of files at rest is remembered."""
+    stats = [path.stat() for path in paths]
+    if any(time.time() - one.st_ctime < _SECONDS_TO_REST for one in stats):
+        return _hashed(paths)
+    key = [(one.st_dev, one.st_ino, one.st_size, one.st_mtime_ns, one.st_ctime_ns) for one in stats]
+    return cache.remember(("digest", paths, key), lambda: _hashed(paths).encode()).tobytes().decode()
+
+
+def _hashed(paths: list[Path]) -> str:
     total, block = xxhash.xxh3_128(), memoryview(bytearray(1 << 18))
     for path in paths:
         with path.open("rb", buffering=0) as stream:

@@ -5,11 +5,10 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nimbert import cache, messages
 from nimbert.backends.cpu import isa
-from nimbert.backends.cpu.decoding.decoder import Decoder
 from nimbert.backends.cpu.graph import record
 from nimbert.backends.cpu.packing import Conditioning, Packer
 from nimbert.backends.cpu.program import Program
@@ -24,13 +23,15 @@ from nimbert.runtime.calibrate import Calibrator
 from nimbert.runtime.calibration import ARITHMETIC_VERSION, NO_INT8, Calibration, Precision
 from nimbert.runtime.pipeline import Pipeline
 from nimbert.runtime.samples import builtin_texts
-from nimbert.runtime.writer import Writer
 from nimbert.tasks.embed import Embed
 from nimbert.tasks.task import Task
 from nimbert.tasks.write import Rewrite, Writing
 from nimbert.text.batch import Batch
 from nimbert.text.reading import Reading
 from nimbert.text.tokenizer import Text
+
+if TYPE_CHECKING:  # only models that write pay for importing it
+    from nimbert.backends.cpu.decoding.decoder import Decoder
 
 log = logging.getLogger("nimbert")
 _PROBE_CHARACTERS, _PROBE_TOKENS = 400, 24
@@ -81,6 +82,8 @@ class Engine:
         return self._decoder
 
     def _new_decoder(self, int8: Mapping[str, Conditioning]) -> Decoder:
+        from nimbert.backends.cpu.decoding.decoder import Decoder
+
         config = self.checkpoint.config
         graph = record(
             lambda ops: next_token_logits(ops, config, last_only=True),
@@ -97,6 +100,8 @@ class Engine:
         """Only the model itself knows what to make of a source, so the targets are drawn from it."""
         if not isinstance(task, Rewrite):
             return list(map(task.probes, builtin_texts()))
+        from nimbert.runtime.writer import Writer
+
         self.load_head(task)
         exact, length = self._new_decoder({}), min(_PROBE_TOKENS, self.checkpoint.max_tokens)
         drawing = Decoding(max_new_tokens=length, min_new_tokens=length // 2, temperature=1, beams=1)

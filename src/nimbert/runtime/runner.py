@@ -14,7 +14,6 @@ from nimbert.errors import NimbertError, check_choice, whole_number
 from nimbert.generation.settings import Decoding
 from nimbert.runtime.engine import Engine
 from nimbert.runtime.inputs import Input, slabs
-from nimbert.runtime.writer import Writer
 from nimbert.tasks.answer import Extract
 from nimbert.tasks.catalogue import own_task, task_of
 from nimbert.tasks.classify import Classify
@@ -31,6 +30,7 @@ from nimbert.text.windows import Long, describe_long
 
 if TYPE_CHECKING:
     from nimbert.runtime.on_torch import OnTorch
+    from nimbert.runtime.writer import Writer
 
 log = logging.getLogger("nimbert")
 Run = Callable[[Iterable[Encoded]], Iterator[Floats]]
@@ -126,6 +126,8 @@ class Runner:
         return task
 
     def writer(self, decoding: Decoding, long: Long | None) -> Writer:
+        from nimbert.runtime.writer import Writer
+
         """It runs on the CPU, whatever the device."""
         decoder, reading = partial(self.engine.decoder, self.writing), self.reading(self.writing, long)
         return Writer(self.checkpoint, decoder, decoding, reading.long, self.engine.threads)

@@ -5,7 +5,8 @@ import os
 import socket
 from collections.abc import Sequence
 
-from nimbert.api.loading import Name, load
+from nimbert.api.loading import load
+from nimbert.checkpoints.folders import Name
 from nimbert.errors import NimbertError, require, whole_number
 from nimbert.runtime.calibration import Precision
 from nimbert.runtime.devices import Device
