@@ -13,9 +13,15 @@ from twins import TEXTS, cosines, reviews
 import nimbert
 from nimbert.backends import dropout
 from nimbert.backends.cpu import isa, jit
+from nimbert.backends.cpu.kernels.layout import stride
+from nimbert.backends.cpu.kernels.panels import PANEL_HEADER
 from nimbert.backends.cpu.learning.adamw import AdamW, Update
+from nimbert.backends.cpu.learning.columns import ColumnsToPanels
 from nimbert.backends.cpu.learning.learner import Learner
+from nimbert.backends.cpu.learning.repack import Repack
+from nimbert.backends.cpu.packing import Conditioning, packing_arguments
 from nimbert.backends.torch.ops import TorchOps
+from nimbert.memory import aligned_zeros
 from nimbert.models.bodies import body_shapes
 from nimbert.runtime import network
 from nimbert.tasks.classify import Classify
@@ -130,6 +136,25 @@ def test_a_real_checkpoints_gradients_point_the_same_way(pattern):
     whole = (np.concatenate([found[weight].ravel() for weight in theirs]) for found in (ours, theirs))
     assert cosines(*whole) > 0.98
     assert min(cosines(ours[weight].ravel(), theirs[weight].ravel()) for weight in theirs) > 0.95
+
+
+@pytest.mark.parametrize("instructions", [x for x in isa.supported() if x.pair_dot], ids=lambda one: one.name)
+@pytest.mark.parametrize(("centre", "deviation"), [(0, 1), (100, 1e-2), (1, 1e-6)])
+def test_no_pair_in_a_gradients_product_can_saturate(instructions, centre, deviation):
+    rows, width = 77, 16 * instructions.tile[1]  # one panel
+    x = aligned_zeros(128 * stride(width), np.float32).reshape(128, -1)
+    x[:rows, :width] = np.random.default_rng(0).normal(centre, deviation, (rows, width))
+    inputs, forward, backward = (aligned_zeros(1 << 16, np.uint8) for _ in range(3))
+    biases, sums, scales = (aligned_zeros(256, np.float32) for _ in range(3))
+    jit.run(ColumnsToPanels(width), instructions, np.array([1, 0, rows], np.int32), x, inputs, sums)
+    plain = Conditioning(np.zeros(width, np.float32), np.ones(width, np.float32))
+    arguments = packing_arguments(x, biases, plain, forward)
+    jit.run(
+        Repack(rows, width, updating=False, centred=False), instructions, *arguments, backward, scales, sums
+    )
+    for panel in (inputs, backward):
+        pairs = panel[4 * len(PANEL_HEADER) * width :].view(np.int8).reshape(-1, 2).astype(int)
+        assert 120 < np.abs(pairs.sum(1)).max() <= 128
 
 
 def test_a_team_of_threads_does_not_change_a_bit(twin, monkeypatch):

@@ -73,6 +73,14 @@ def test_it_adapts_to_raw_text(twin, tmp_path, family):
     )
 
 
+def test_seq2seq_needs_marks_around_a_text(twin, tmp_path):
+    base = shutil.copytree(twin("modernbert"), tmp_path / "base")
+    edit_json(base / "tokenizer.json", post_processor=None)
+    edit_json(base / "tokenizer_config.json", tokenizer_class="PreTrainedTokenizerFast")
+    with pytest.raises(nimbert.NimbertError, match="marks no start and end"):
+        nimbert.finetune([{"source": "a", "target": "cat"}] * 4, tmp_path / "out", model=base, task="seq2seq")
+
+
 def test_a_cut_keeps_each_layers_kind(twin, tmp_path):
     parent = nimbert.load(twin("modernbert")).checkpoint
     cut(parent, Classify.of(parent), Shape(2, 0, 64), parent.tokenizer.encode(TEXTS, 64), tmp_path)

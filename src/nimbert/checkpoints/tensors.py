@@ -37,15 +37,15 @@ class WeightFiles:
 
     def __init__(self, prefixes: Mapping[Path, str]) -> None:
         """Each file, with what goes before its tensors' names."""
-        paths = list(prefixes)
-        self._seen = {str(path.resolve()): _identity(str(path)) for path in paths}
+        real = {path: path.resolve() for path in prefixes}  # once, since a link may be repointed meanwhile
+        self._seen = {str(path): _identity(str(path)) for path in real.values()}
         self._maps: list[mmap.mmap] = []
-        self.digest = _digest(paths)  # names the content, whatever its place and date
+        self.digest = self._digest(list(real.values()))  # names the content, whatever its place and date
         self.tensors = {
             prefix + name: tensor
             for path, prefix in prefixes.items()
             for name, tensor in (
-                _hdf5(path) if path.suffix == ".hdf5" else _views(self._content(path, prefix))
+                _hdf5(path) if path.suffix == ".hdf5" else _views(self._content(path, real[path], prefix))
             ).items()
         }
         self.check(replaced_too=True)
@@ -63,12 +63,22 @@ class WeightFiles:
             for mapping in self._maps:
                 mapping.madvise(mmap.MADV_DONTNEED)
 
-    def _content(self, path: Path, prefix: str) -> cache.Bytes:
+    def _digest(self, paths: list[Path]) -> str:
+        """Reading every byte is much of a short command, so the digest of files at rest is remembered."""
+        stats = [path.stat() for path in paths]
+        # Windows keeps no time of change that a program cannot set.
+        if sys.platform == "win32" or any(time.time() - one.st_ctime < _SECONDS_TO_REST for one in stats):
+            return _hashed(paths)
+        key = "digest", paths, [(one.st_ino, one.st_size, one.st_mtime_ns, one.st_ctime_ns) for one in stats]
+        verify = partial(self.check, replaced_too=True)
+        return cache.remember(key, lambda: _hashed(paths).encode(), verify).tobytes().decode()
+
+    def _content(self, path: Path, real: Path, prefix: str) -> cache.Bytes:
         if path.suffix == ".bin":
             key = ("converted", self.digest, prefix + path.name)
             return cache.remember(key, partial(_convert, path), partial(self.check, replaced_too=True))
         try:
-            with safetensors.safe_open(path, "np"), path.open("rb") as file:  # the first checks the header
+            with safetensors.safe_open(real, "np"), real.open("rb") as file:  # the first checks the header
                 self._maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         except safetensors.SafetensorError as error:
             raise NimbertError(f"{path} is damaged or cut short: {error}") from error
@@ -90,15 +100,6 @@ def _identity(path: str) -> tuple[int, int, int]:
     except OSError:
         return -1, 0, 0
     return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def _digest(paths: list[Path]) -> str:
-    """Reading every byte is much of a short command, so the digest of files at rest is remembered."""
-    stats = [path.stat() for path in paths]
-    if any(time.time() - one.st_ctime < _SECONDS_TO_REST for one in stats):
-        return _hashed(paths)
-    key = [(one.st_dev, one.st_ino, one.st_size, one.st_mtime_ns, one.st_ctime_ns) for one in stats]
-    return cache.remember(("digest", paths, key), lambda: _hashed(paths).encode()).tobytes().decode()
 
 
 def _hashed(paths: list[Path]) -> str:

@@ -9,7 +9,7 @@ import click
 
 
 class Option(click.Option):
-    """`kind` is a type, or the choices. A `bool` is a flag."""
+    """`name` may go on with the parameter's. `kind` is a type, or the choices; a `bool` is a flag."""
 
     def __init__(
         self, name: str, text: str, kind: Any = str, *, section: str = "Options", **more: Any

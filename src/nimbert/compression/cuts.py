@@ -79,7 +79,8 @@ def _depth(config: ModelConfig, stack: str) -> int:
 def _shallower(network: Network, stack: str) -> Iterator[Network]:
     """The network without each of the stack's layers in turn."""
     whole, depth = network.config, _depth(network.config, stack)
-    for dropped in range(not whole.first_norm, depth):  # no other layer can stand in for one without a norm
+    first_norm = (whole.decoder if stack else whole).first_norm
+    for dropped in range(not first_norm, depth):  # no other layer can stand in for one without a norm
         kept = [layer for layer in range(depth) if layer != dropped]
         local = whole.local[:dropped] + whole.local[dropped + 1 :]
         config = (

@@ -78,7 +78,7 @@ class ModelConfig:
         """What the second stack is made of."""
         if not self.plain_decoder:
             return self
-        return replace(self, position_kind="learnt", biases=True, gated=False, norm_eps=1e-5)
+        return replace(self, position_kind="learnt", biases=True, gated=False, first_norm=True, norm_eps=1e-5)
 
     @property
     def needs_torch(self) -> bool:

@@ -126,9 +126,9 @@ class Runner:
         return task
 
     def writer(self, decoding: Decoding, long: Long | None) -> Writer:
+        """It runs on the CPU, whatever the device."""
         from nimbert.runtime.writer import Writer
 
-        """It runs on the CPU, whatever the device."""
         decoder, reading = partial(self.engine.decoder, self.writing), self.reading(self.writing, long)
         return Writer(self.checkpoint, decoder, decoding, reading.long, self.engine.threads)
 

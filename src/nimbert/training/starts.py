@@ -1,4 +1,4 @@
-"""Encoder-decoders that no hub holds: one from nothing, and one made of a BERT's weights."""
+"""Encoder-decoders that no hub holds: one from nothing, and those made of an encoder's weights."""
 
 import logging
 import re
@@ -19,6 +19,7 @@ from nimbert.checkpoints.generators import BART, MARIAN, bart_config
 from nimbert.checkpoints.joined import JOINED, joined_config
 from nimbert.checkpoints.modernbert import MODERNBERT
 from nimbert.checkpoints.writing import write_tokenizer, write_weights
+from nimbert.errors import NimbertError
 from nimbert.models.blocks import Shapes
 from nimbert.models.bodies import body_shapes
 from nimbert.models.config import ModelConfig
@@ -60,12 +61,17 @@ def from_scratch(texts: Sequence[str], seed: int) -> Checkpoint:
 
 def from_encoder(base: Checkpoint, seed: int) -> Checkpoint:
     tokenizer, own = copy(base.tokenizer.backend), base.weights(body_shapes(base.config))
-    rotary = base.config.position_kind == "rotary"
-    family, hub, weights = _with_new_decoder(base, own, seed) if rotary else _with_its_copy(base, own)
-    *opening, end = tokenizer.encode("").ids
-    pad = base.hub_config.get("pad_token_id") or 0
-    hub |= {"eos_token_id": end, "pad_token_id": pad, "decoder_start_token_id": end}
-    hub |= dict.fromkeys(("bos_token_id", "forced_bos_token_id"), opening[0])
+    if len(added := tokenizer.encode("").ids) < 2:
+        raise NimbertError(
+            f"{base.name} cannot learn seq2seq: its tokenizer marks no start and end of a text"
+        )
+    family, hub, weights = (
+        _with_new_decoder(base, own, seed) if base.family is MODERNBERT else _with_its_copy(base, own)
+    )
+    start, end, pad = added[0], added[-1], base.hub_config.get("pad_token_id") or 0
+    ids = {"bos_token_id": start, "eos_token_id": end, "pad_token_id": pad, "decoder_start_token_id": end}
+    hub |= ids | {"forced_bos_token_id": start}
+    hub.get("decoder", {}).update(ids)
     if isinstance(tokenizer.decoder, decoders.WordPiece):  # which would space Chinese out
         spaces = Regex(f"(?<={_CHINESE}) | (?={_CHINESE})")
         tokenizer.decoder = decoders.Sequence(

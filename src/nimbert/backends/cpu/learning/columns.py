@@ -74,10 +74,10 @@ class _Strip:
         self._gains, self._centres = gains.split(len(self.vectors)), self.centre.split(len(self.vectors))
 
     def _peak_of_pairs(self, centre: Value, least: Value) -> Value:
-        peak, both_centres = Variable(least), centre + centre
+        peak = Variable(least)
         for row in loop(1, self._rows, 2):
-            before, own = (self._x.load(one * self._stride, centre.lanes) for one in (row - 1, row))
-            peak.value = maximum(abs(before + own - both_centres), peak.value)
+            before, own = (self._x.load(one * self._stride, centre.lanes) - centre for one in (row - 1, row))
+            peak.value = maximum(abs(before + own), peak.value)
         return peak.value
 
     @staticmethod
