@@ -64,22 +64,23 @@ class Lane:
 def results(decoder: Decoder, searches: Iterable[Search], threads: int) -> Iterator[Generated]:
     """In order. Many texts get a lane for each thread, and a few get one lane with a team."""
     threads, unread = useful_threads(decoder, threads), iter(searches)
-    waiting, unreported = deque[Search](), deque[Search]()
+    waiting, unreported, read_ahead = deque[Search](), deque[Search](), 3 * MOST_ROWS * threads
     with ExitStack() as sessions:
         lanes = [Lane(sessions.enter_context(decoder.session()))]
         while True:
             rows = sum(search.settings.beams for search in waiting)
-            while rows < 3 * MOST_ROWS * threads and (search := next(unread, None)):
+            while rows < read_ahead and (search := next(unread, None)):
                 waiting.appendleft(search)
                 unreported.append(search)
                 rows += search.settings.beams
             if not unreported:
                 return
+            more = rows >= read_ahead
             rows += sum(lane.rows for lane in lanes)
             while len(lanes) < threads and rows >= _FEWEST_ROWS * threads:
                 lanes.append(Lane(sessions.enter_context(decoder.session())))
             busy = [lane for lane in lanes if lane.running or waiting]
-            _round(busy, waiting, min(MOST_ROWS, -(-rows // len(busy))), threads)
+            _round(busy, waiting, min(MOST_ROWS, -(-rows // len(busy))), threads, more=more)
             while unreported and (result := unreported[0].result):
                 unreported.popleft()
                 yield result
@@ -97,8 +98,8 @@ def pieces(decoder: Decoder, search: Search, threads: int) -> Iterator[str]:
                 yield piece
 
 
-def _round(lanes: list[Lane], waiting: deque[Search], most_rows: int, threads: int) -> None:
-    """It ends when any lane has taken its steps, or has run out of texts."""
+def _round(lanes: list[Lane], waiting: deque[Search], most_rows: int, threads: int, *, more: bool) -> None:
+    """It ends when any lane has taken its steps or run out of texts, or when `more` should be read."""
     over = False
 
     def work(lane: Lane) -> None:
@@ -106,7 +107,7 @@ def _round(lanes: list[Lane], waiting: deque[Search], most_rows: int, threads: i
         try:
             for _ in range(_STEPS_IN_A_ROUND):
                 lane.step(waiting, most_rows, threads if len(lanes) == 1 else 1)
-                if over or not (lane.running or waiting):
+                if over or not (lane.running or waiting) or (more and len(waiting) < len(lane.running)):
                     return
         finally:
             over = True

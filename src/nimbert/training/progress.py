@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import islice
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn
@@ -40,7 +41,9 @@ def progress(first: float, *, shown: bool) -> Iterator[Callable[[str, float | No
 
 def tracked[Item](stage: str, items: Iterable[Item], count: int) -> Iterator[Item]:
     """The items, with a bar for work that has no loss."""
-    with progress(0, shown=True) as advance:
-        for done, item in enumerate(items, 1):
+    rest = iter(items)
+    yield from islice(rest, 1)  # it may wait for a model to be calibrated, which would spoil the estimate
+    with progress(1 / max(count, 1), shown=True) as advance:
+        for done, item in enumerate(rest, 2):
             yield item
             advance(stage, None, done / count)
