@@ -121,6 +121,13 @@ def test_every_layout_gives_the_same_scores(tmp_path):
     assert expected.signatures["rouge"] in printed
 
 
+def test_a_header_in_the_plural_is_no_text(tmp_path):
+    for name in ("predictions", "references"):
+        (tmp_path / f"{name}.csv").write_text(f"{name}\nthe cat sat\na dog ran\n")
+    found = nimbert.score(tmp_path / "predictions.csv", tmp_path / "references.csv", metric="rouge")
+    assert (found.rows, found.rouge1) == (2, 1)
+
+
 @pytest.mark.parametrize(
     ("sources", "options", "message"),
     [

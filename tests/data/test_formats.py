@@ -58,6 +58,7 @@ FILES = {
     "backslashes.csv": separated(quoting=csv.QUOTE_ALL, doublequote=False, escapechar="\\"),
     "spaced.csv": "label, text\n" + "".join(f"{label}, {separated([[text]], None)}" for text, label in ROWS),
     "crlf.csv": separated(lineterminator="\r\n"),
+    "crcrlf.csv": separated(lineterminator="\r\r\n"),
     "cr.csv": separated(lineterminator="\r"),
     "trailing-separator.csv": separated(lineterminator="\0\n").replace("\0", ","),
     "empty-rows.csv": "\n" + separated(lineterminator="\0\n").replace("\0", "\n\n,"),
@@ -187,6 +188,18 @@ def test_labels_in_front_are_not_shown_to_the_model(save):
 def test_a_one_column_csv_keeps_its_commas_and_blank_rows(save, header):
     path = save("t.csv", header + 'hello, there\n\n"one, two"\nbye\n\n')
     assert texts(path) == ["hello, there", "", "one, two", "bye"]
+
+
+def test_a_comma_in_every_text_does_not_hide_the_semicolon(save):
+    rows = [(f"help please, number {i} was late", ["gut", "schlecht"][i % 2]) for i in range(40)]
+    path = save("t.csv", separated(rows, None, delimiter=";"))
+    assert labelled(path) == rows
+    assert texts(path) == [text for text, _ in rows]
+
+
+def test_thousands_of_empty_columns_are_no_columns(save):
+    path = save("t.csv", separated().replace("\n", "," * 16_000 + "\n"))
+    assert [example.cells for example in read_examples(path, labelled=True)] == RECORDS
 
 
 def test_rows_keep_their_cells_and_line_numbers(save):

@@ -23,10 +23,23 @@ def test_data_above_the_header_is_not_taken_for_titles(tmp_path, content):
         read(tmp_path, content, labelled=False)
 
 
+def test_a_header_may_also_be_a_value(tmp_path):
+    assert read(tmp_path, "Message,card\n" + ROWS) == read(tmp_path, "text,label\n" + ROWS)
+
+
+@pytest.mark.parametrize(
+    "content", ["text,card,refund\nmy card is lost,1,0\n", "id,card,text\n1,4711,my card is lost\n"]
+)
+def test_a_header_may_be_one_of_the_models_labels(save, content):
+    found = read_examples(save("a.csv", content), labelled=False, known_labels=["card", "refund"])
+    assert [example.text for example in found] == ["my card is lost"]
+
+
 def test_a_title_as_wide_as_the_table_is_skipped(tmp_path):
     assert read(tmp_path, "Exported,2 May\ntext,label\n" + ROWS) == read(tmp_path, "text,label\n" + ROWS)
 
 
-def test_files_joined_end_to_end(tmp_path):
-    one = "\ufefftext,label\n" + ROWS
+@pytest.mark.parametrize("header", ["text,label\n", "text,team\n", '"text","team"\n', ""])
+def test_files_joined_end_to_end(tmp_path, header):
+    one = "\ufeff" + header + ROWS
     assert read(tmp_path, one + one) == read(tmp_path, one) * 2

@@ -52,6 +52,7 @@ TAGGED = {
     "titled.txt": "My first tagged data\n# a plain comment\nToken\tNER tag\n"
     + conll(BIO.replace(" O", " 0"), "\t"),
     "rows.csv": "word,tag\n" + conll(BIO, ","),
+    "crcrlf.csv": ("word,tag\n" + conll(BIO, ",")).replace("\n", "\r\r\n"),
     "kaggle.csv": "Sentence #,Word,POS,Tag\n"
     "1,Ann,N,B-PER\n,Lee,N,I-PER\n,saw,V,O\n,Rome,N,B-LOC\n2,#,X,O\n,fine,A,O\n",
     "numpy.csv": "tokens,ner_tags\n"
@@ -104,6 +105,19 @@ def test_plain_tags_are_one_for_each_word_and_single_words_stay_classes(save):
         (8, 9, "PUNCT"),
     )
     assert read(save("names.tsv", "Ann\tf\nBob\tm\nCy\tm\n\n" * 4), text=("1",))[0] == "classify"
+
+
+def test_a_table_of_words_may_have_plain_tags(save):
+    expected = ("tag", [("big dogs", ((0, 3, "ADJ"), (4, 8, "NOUN")))] * 3)
+    numbered = "".join(f"{i},big,ADJ\n{i},dogs,NOUN\n" for i in range(3))
+    assert read(save("a.csv", "sentence,word,tag\n" + numbered)) == expected
+    assert read(save("b.csv", "word,tag\n" + "big,ADJ\ndogs,NOUN\n\n" * 3), "tag") == expected
+    senses = "the bank is shut,bank,money\nthe bank is shut,shut,state\n" * 3
+    assert read(save("c.csv", "sentence,word,label\n" + senses))[0] == "classify"
+
+
+def test_a_lone_text_with_its_entities_is_one_row(pipe):
+    assert read(pipe(TAGGED["ours.jsonl"].splitlines()[0])) == ("tag", [(TEXTS[0], tuple(SPANS))])
 
 
 def test_what_is_wrong_with_spans_is_mended_and_reported(save, said):
@@ -186,6 +200,10 @@ SETS = {
             for t, s in [("late", "ab"), ("lost", "a"), ("fine", "b"), ("here", "")]
         )
     ),
+    "columns.json": json.dumps({"Satz": list("wxyz"), "labels": [["a", "b"], ["a"], ["b"], []]}),
+    "java.csv": 'text,labels\nlate,"[a, b]"\nlost,[a]\nfine,[b]\nhere,\n',
+    "postgres.csv": 'text,labels\nlate,"{a,b}"\nlost,{a}\nfine,{b}\nhere,\n',
+    "tuples.tsv": "text\tlabels\nlate\t('a', 'b')\nlost\t('a',)\nfine\t('b',)\nhere\t()\n",
     "flags.csv": "id,text,a,b\n0,it is late,1,TRUE\n1,it is lost,1,0\n1,it is fine,0,1.0\n0,it is here,,0\n",
 }
 
@@ -202,6 +220,26 @@ def table(labels, separator=";"):
     )
 
 
+def test_two_numbered_labels_are_no_decimal(save):
+    rows = read_examples(save("a.csv", table(["1,0"])), labelled=True, known_labels="012", task="multilabel")
+    assert annotated(rows)[1][0].label == ("1", "0")
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        (["12,50", "1.200", "950"], [12.5, 1200, 950]),
+        (["12.50", "1,200", "950"], [12.5, 1200, 950]),
+        (["1.200,50", "1.200"], [1200.5, 1200]),
+        (["1.200.000", "1.200"], [1_200_000, 1200]),
+        (["3.800", "5.000", "2"], [3.8, 5, 2]),
+        (["1.022", "0.500", "948"], [1.022, 0.5, 948]),
+    ],
+)
+def test_other_rows_show_what_marks_thousands(save, typed, meant):
+    assert [value for _, value in read(save("a.csv", table(typed)), "regress")[1]] == meant
+
+
 @pytest.mark.parametrize(
     ("content", "task"),
     [
@@ -213,6 +251,8 @@ def table(labels, separator=";"):
         (table(["Food, drink", "Cars, bikes", "Other"] * 6), "classify"),
         (table([i // 2 for i in range(60)]), "classify"),
         (table([f"{i},498,000" for i in range(1, 30)]), "regress"),
+        (table([f"{i}.498,50" for i in range(1, 30)]), "regress"),
+        (table(["(0, 10]", "(10, 20]", "(20, 30]"] * 6), "classify"),
         (table(["a|b", "c|d", "a", "c"]), "multilabel"),
         ("review,Mood Label,verified,new\n" + "so good,up,1,0\nso bad,down,0,1\n" * 4, "classify"),
         (
@@ -236,6 +276,8 @@ def test_the_task_is_inferred(save, content, task):
     [
         ("a.csv", table(["1", "2", "1,2"]), None, "may be a number or two labels"),
         ("a.csv", table(["1,200", "900"]), "regress", "row 2: write '1,200' without a comma"),
+        ("a.csv", table(["948", "1.022"]), "regress", "row 3: write '1.022' without a dot"),
+        ("a.csv", table([["a"], ["b"]] * 6 + [[]]), None, "row 14: the label is missing"),
         ("a.csv", table([1.5, "high"]), "regress", "row 3: 'high' is not a number"),
         ("a.csv", table([1.5, ""]), "regress", "row 3: the label is missing"),
         ("a.csv", table(["a", "", "b"]), None, "row 3: the label is missing"),
@@ -353,6 +395,7 @@ def test_a_spreadsheets_total_is_no_example(save, said, last):
     assert read(save("a.csv", rows + last), "regress") == read(save("b.csv", rows), "regress")
     assert "skipped row 5, which sums up the others" in said.text
     assert len(read(save("c.csv", rows + "Total,3\n"), "regress")[1]) == 4
+    assert read(save("d.csv", rows + last)) == read(save("b.csv", rows))
 
 
 @pytest.mark.parametrize(

@@ -57,5 +57,7 @@ def read_for(
 def remembered_columns(model: Model) -> Columns | None:
     saved = model.checkpoint.settings.get("columns")
     return saved and replace(
-        asked_columns(*map(saved.get, ("text", "pair", "label"))), conll=saved.get("conll", False)
+        asked_columns(*map(saved.get, ("text", "pair", "label"))),
+        flags=tuple(saved.get("flags") or ()),
+        conll=saved.get("conll", False),
     )

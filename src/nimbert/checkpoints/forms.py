@@ -14,7 +14,7 @@ _FORMS: dict[str, Any] = {
     "sentence_bert_config.json": {"max_seq_length": int | float | None},
     "nimbert.json": {
         "task": _Name,
-        "columns": {"text": [str], "pair": _Name, "label": _Name},
+        "columns": {"text": [str], "pair": _Name, "label": _Name, "flags": [str]},
         "unsure": {"below": int | float},
         "decoding": {"threshold": int | float | None, "thresholds": [int | float], "longest": int},
         "calibration": {"checks": dict, "kept_in_fp32": [str], "sites": dict},

@@ -31,6 +31,7 @@ CANDIDATES = (
     "prediction",
     "candidate",
     "hypothesis",
+    "hypotheses",
     "hyp",
     "generated",
     "mt",
@@ -58,8 +59,9 @@ def read_aligned(
             if not (any(lines) and all(isinstance(structured(line), dict) for line in lines if line)):
                 return name, [[line] for line in lines]
             source = json_table(file, ".jsonl")
+        likely = Columns((*headers, *(f"{header}s" for header in headers)))
         table = open_table(
-            source, Wanted(Columns(columns), Columns(headers), False, False, frozenset(), sheet, "score")
+            source, Wanted(Columns(columns), likely, False, False, frozenset(), sheet, "score")
         )
         chosen = [named_column(table, column) for column in columns] or _obvious(table, headers)
         rows = []

@@ -57,15 +57,17 @@ def annotated(table: Examples) -> tuple[str, list[Example]]:
         raise NimbertError(f"{table.name} has no rows" + (" that can be used" if task in _READERS else ""))
     if not any("".join(example.input).strip() for example in examples):
         raise NimbertError(f"{table.name}: every text is empty: name another column with --text")
-    if task == "regress" and _ends_in_a_total(examples):
+    if task in ("regress", "classify") and _ends_in_a_total(examples):
         log.info("%s: skipped row %d, which sums up the others", table.name, examples.pop().row)
     return task, examples
 
 
 def _task_of_labels(examples: Sequence[Example], table: Examples) -> str:
-    if any(
-        isinstance(value := structured(one.label), list | tuple | set) and len(value) != 1 for one in examples
-    ):
+    cells = ((example.row, structured(example.label)) for example in examples)
+    sets = [(row, cell) for row, cell in cells if isinstance(cell, list | tuple | set) and len(cell) != 1]
+    if sets and not any(cell for _, cell in sets) and len(sets) < 0.1 * len(examples):
+        raise row_error(table.name, sets[0][0], f"{NO_LABEL}, or pass --task multilabel")
+    if sets:
         return "multilabel"
     classes = {names.fold_label(example.label) for example in examples} - {""}
     numbers = {label for label in classes if names.is_number(label)}
@@ -89,7 +91,7 @@ def _task_of_labels(examples: Sequence[Example], table: Examples) -> str:
 def _label_set(example: Example, notes: _Notes) -> tuple[str, ...]:
     flags = notes.table.columns.flags
     if not flags:
-        whole = isinstance(example.label, str) and names.fold_label(example.label) in notes.table.known_labels
+        whole = isinstance(example.label, str) and names.fold(example.label) in notes.table.known_labels
         return (example.label,) if whole else tuple(split_labels(example.label))
     values = {name: names.fold_label(cell_text(example.cells.get(name))) for name in flags}
     for name, value in values.items():
@@ -99,21 +101,33 @@ def _label_set(example: Example, notes: _Notes) -> tuple[str, ...]:
 
 
 def _without_thousands(examples: list[Example], name: str) -> list[Example]:
-    """1,234 is read only where other rows show whether the comma marks decimals or thousands."""
-    commas = [example for example in examples if "," in (example.label or "")]
-    if not commas or not all(names.THOUSANDS.fullmatch(example.label.strip()) for example in commas):
-        return examples
-    if all(names.NUMBER.fullmatch(example.label.strip()) for example in commas):
-        problem = f"write {quoted(commas[0].label)} without a comma, which could mark decimals or thousands"
-        raise row_error(name, commas[0].row, problem)
-    return [example._replace(label=example.label.replace(",", "")) for example in examples]
+    """1,234 is read only where other rows show what the comma marks, and so is 1.234 beside 987."""
+    typed = {example.row: example.label.strip() for example in examples if example.label}
+    for mark, point, called in ((",", ".", "comma"), (".", ",", "dot")):
+        marked = {row: label for row, label in typed.items() if mark in label}
+        if not marked or not all(map(names.THOUSANDS[mark].fullmatch, marked.values())):
+            continue
+        decimals = (
+            point in label and not names.THOUSANDS[point].fullmatch(label) for label in typed.values()
+        )
+        if any(decimals) or not all(map(names.NUMBER.fullmatch, marked.values())):
+            return [one._replace(label=one.label and one.label.replace(mark, "")) for one in examples]
+        if mark == "," or any(len(label) == 3 and label.isdigit() for label in typed.values()):
+            row, label = next(iter(marked.items()))
+            problem = f"write {quoted(label)} without a {called}, which could mark decimals or thousands"
+            raise row_error(name, row, problem)
+    return examples
 
 
 def _ends_in_a_total(examples: Sequence[Example]) -> bool:
-    """As a spreadsheet's last row may. Learnt as a value, it would dwarf all the others."""
-    *values, last = (example.label for example in examples)
-    named_so = len(values) > 2 and last != 0 and names.key(examples[-1].text) in names.TOTALS
-    return named_so and math.isclose(last, math.fsum(values), rel_tol=0.01)
+    """As a spreadsheet's last row may. It would be learnt as a class, or dwarf all the other values."""
+    if len(examples) < 4 or names.key(examples[-1].text) not in names.TOTALS:
+        return False
+    try:
+        *values, last = (float(str(example.label).replace(",", ".")) for example in examples)
+        return last not in (0, *values) and math.isclose(last, math.fsum(values), rel_tol=0.01)
+    except ValueError, OverflowError:
+        return False
 
 
 def _number(example: Example, _: _Notes) -> float | None:

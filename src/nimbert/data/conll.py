@@ -115,7 +115,7 @@ def _columns(name: str, rows: list[list[str]], wanted: Wanted) -> tuple[Columns,
 
 def _sentences(lines: Iterable[str]) -> Iterator[list[Line]]:
     def fields(line: str) -> list[str]:
-        line = line.strip(" \t\r\n\ufeff") if line.strip() else ""
+        line = line.strip(" \t\r\n") if line.strip() else ""
         if not line or (_COMMENT.match(line) and ("\t" not in line or line[0] == "-")):
             return []
         return [cell.strip(" ") for cell in line.split("\t")] if "\t" in line else _FIELDS.split(line)

@@ -118,9 +118,11 @@ class TextFile:
         if self._overlong_row:
             raise row_error(self.name, self._overlong_row, f"the line is over {MAX_LINE:,} characters long")
         self._text.seek(0)
-        # Not `yield from`, which would close the file when a reader stops early.
-        for line in self._text:  # noqa: UP028
-            yield line
+        before = ""
+        for line in self._text:
+            if line != "\r\n" or not before.endswith("\r"):  # Python's csv can end rows in \r\r\n on Windows
+                yield line.removeprefix("\ufeff")  # files that were joined each bring a byte-order mark
+            before = line
 
     def _survey(self, stream: IO[bytes], encoding: str) -> None:
         """Find trouble now, rather than after an hour of work on the rows before it."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, count, islice, zip_longest
+from itertools import chain, compress, count, islice, zip_longest
 from statistics import mode
 
 from nimbert.data import names
@@ -43,14 +43,14 @@ def grid_table(name: str, rows: Iterable[Row], wanted: Wanted, *, separator: str
             log.info("%s: skipped %s of titles above the header in row %d", name, titles, first[header][0])
         elif not known_headers(headers, wanted):
             log.info("%s: took row %d as the header", name, first[header][0])
-    while headers and not any(any(cells[len(headers) - 1 :]) for cells in sample):
-        headers = headers[:-1]  # left by a separator at the end of every line
+    # Separators at the end of every line make no columns.
+    headers = headers[: max((max(compress(count(1), cells), default=0) for cells in sample), default=0)]
     # A surplus cell is mostly a separator inside a text, which shifts the columns after it.
     # Only headerless tab-separated files are commonly ragged on purpose.
     ragged = separator is None or (separator == "\t" and header is None)
     body: Iterable[Row] = chain(first[start:], stream)
     if header is not None and len(headers) > 1:
-        body = _without_repeats(name, list(first[header][1]), body)
+        body = _without_repeats(name, first[header][1], body)
     return Table(name, _records(name, column_names(headers), body, None if ragged else separator))
 
 
@@ -104,11 +104,10 @@ def _refuse_data_above(name: str, rows: list[Row], sample: list[list[str]], head
             raise row_error(name, rows[index][0], problem)
 
 
-def _without_repeats(name: str, header: list[object], rows: Iterable[Row]) -> Iterator[Row]:
-    """Files that were joined end to end each bring their header, perhaps with a byte-order mark."""
+def _without_repeats(name: str, header: Sequence[object], rows: Iterable[Row]) -> Iterator[Row]:
+    """Files that were joined end to end each bring their header."""
     for row in rows:
-        cells = row[1]
-        if cells and cells[-1] == header[-1] and [str(cells[0]).lstrip("\ufeff"), *cells[1:]] == header:
+        if row[1] == header:
             log.info("%s: skipped row %d, which repeats the header", name, row[0])
         else:
             yield row
@@ -142,8 +141,19 @@ def _looks_like_data(top: list[str], below: list[list[str]], wanted: Wanted) -> 
     """`question` is a header unless it is one of the labels, as in `Why not?,question`."""
     if known_headers(top, wanted) == sum(map(bool, top)):
         return False
-    return any(
-        cell in values or names.fold_label(cell) in wanted.labels for cell, values in _columns(top, below)
+    belongs = False
+    for cell, values in _columns(top, below):
+        if cell in values or _is_among_labels(cell, values, wanted):
+            belongs = True
+        elif len(set(values)) > max(2, 0.7 * len(values)) and known_headers([cell], wanted):
+            return False  # as in `Message,Spam`, where "Message" is unlikely to be a message
+    return belongs
+
+
+def _is_among_labels(cell: str, values: list[str], wanted: Wanted) -> bool:
+    """Over other values, such as 0 and 1, a label's name is a header."""
+    return names.fold_label(cell) in wanted.labels and (
+        not values or not wanted.labels.isdisjoint(map(names.fold_label, values))
     )
 
 

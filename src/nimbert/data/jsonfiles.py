@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from nimbert.data import names
 from nimbert.data.files import MAX_LINE, TextFile
 from nimbert.data.objects import columns_table, items_table
 from nimbert.data.table import Table, listed, quoted, row_error
@@ -68,6 +69,10 @@ def _document_table(name: str, document: Any) -> Table:
         return items_table(name, enumerate(document if isinstance(document, list) else [document], 1))
     values = list(document.values())
     wrappers = [key for key, value in document.items() if _holds_rows(value)]
+    if _are_columns(document):
+        return columns_table(name, document)
+    if _is_one_row(document, wrappers):
+        return _document_table(name, [document])
     if len(wrappers) > 1:
         raise NimbertError(f"{name} holds several tables ({listed(list(map(quoted, wrappers)))}): keep one")
     if wrappers:
@@ -81,6 +86,21 @@ def _document_table(name: str, document: Any) -> Table:
             return columns_table(name, values[0])
         return _document_table(name, [{"id": key} | row for key, row in document.items()])
     return _document_table(name, [document])
+
+
+def _are_columns(document: dict[str, Any]) -> bool:
+    """Lists of one length are, even if some hold lists, such as each row's labels."""
+    lengths = {len(value) if isinstance(value, list) else 0 for value in document.values()}
+    if len(document) < 2 or len(lengths) > 1 or 0 in lengths or "data" in document:
+        return False
+    return not all(isinstance(value[0], dict) for value in document.values())
+
+
+def _is_one_row(document: dict[str, Any], lists: list[str]) -> bool:
+    """As a text with its entities is."""
+    texts = {names.key(key) for key, value in document.items() if isinstance(value, str)}
+    annotated = not (names.SPANS | names.ANSWERS).isdisjoint(map(names.key, lists))
+    return annotated and not texts.isdisjoint(names.TEXTS[0] | names.SENTENCES | names.QUESTIONS)
 
 
 def _holds_rows(value: Any) -> bool:

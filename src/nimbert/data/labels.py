@@ -13,6 +13,9 @@ from nimbert.data.values import structured
 from nimbert.errors import NimbertError
 
 _SEPARATORS = re.compile(r"[,;|，；、]")
+_BRACKETED = re.compile(
+    r"\[[^][]*\]|\{[^{}]*\}|\([^()]*\)"
+)  # a list as Java or Postgres prints it, or a tuple
 
 
 def tidy_labels(examples: Sequence[Example], name: str) -> tuple[list[str], list[int]]:
@@ -73,16 +76,20 @@ def match_labels(examples: Sequence[Example], labels: Sequence[str], name: str) 
 
 def split_labels(cell: Any) -> list[str]:
     value = structured(cell)
-    parts = value if isinstance(value, list | tuple | set) else _SEPARATORS.split(cell_text(value))
+    if isinstance(value, list | tuple | set):
+        parts = value
+    elif _BRACKETED.fullmatch(whole := cell_text(value).strip()):
+        parts = [part.strip().strip("'\"") for part in _SEPARATORS.split(whole[1:-1])]
+    else:
+        parts = _SEPARATORS.split(whole)
     return [text for part in parts if (text := cell_text(part).strip())]
 
 
 def lists_among(classes: Collection[str]) -> list[str]:
     """Those whose parts also occur apart. A name may well have a comma, so that needs more evidence."""
-    known, split = (
-        set(classes),
-        {label: parts for label in sorted(classes) if len(parts := split_labels(label)) > 1},
-    )
+    every = {label: split_labels(label) for label in sorted(classes)}
+    known = {parts[0] for parts in every.values() if len(parts) == 1}
+    split = {label: parts for label, parts in every.items() if len(parts) > 1}
     uses = Counter(part for parts in split.values() for part in parts)
     return [
         label

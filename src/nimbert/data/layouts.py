@@ -37,6 +37,7 @@ def flattened(table: Table, wanted: Wanted) -> Table:
         classes
         and not schemes.look_prefixed(list(map(cell_text, _cells(table, classes))))
         and not _is_list(table, classes)
+        and not tokens.numbers_sentences(table)
     ):
         return table
     return (wanted.may_be("tag") and tokens.tokens_table(table, wanted)) or table

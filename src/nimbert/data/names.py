@@ -6,7 +6,9 @@ from collections.abc import Collection, Iterable
 from itertools import permutations, product
 
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
-THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+THOUSANDS = {  # by the mark between them
+    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([{point}]\d*)?") for mark, point in (",.", ".,")
+}
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(?:\.0+|,0)?(?:e\+00)?")
 
 
@@ -158,7 +160,7 @@ def fold_label(label: str) -> str:
 
 
 def is_number(text: str) -> bool:
-    return bool(NUMBER.fullmatch(text) or THOUSANDS.fullmatch(text))
+    return bool(NUMBER.fullmatch(text) or any(grouped.fullmatch(text) for grouped in THOUSANDS.values()))
 
 
 def are_scores(labels: Collection[str]) -> bool:

@@ -40,17 +40,18 @@ def find_separator(head: list[str], wanted: Wanted, *, declared: bool) -> str | 
         return "\t"
     if not trusted:
         return None
-    sniffed = _sniff(head)
-    for separator in ((sniffed and sniffed.delimiter) or "") + ",":
+    sniffed, doubtful = _sniff(head), None
+    likely = ((sniffed and sniffed.delimiter) or "") + ","
+    for separator in likely + ";":  # a comma in every text can hide a semicolon
         rows = _split(lines, separator)
         width, agreeing = Counter(map(len, rows)).most_common(1)[0]
         if width < 2:
             continue
         if agreeing > len(rows) * (0.5 if declared else 0.9) and not _is_spaced(lines, separator):
             return separator
-        if declared and (needs_columns or agreeing == len(rows) > 2):
-            return separator
-    return ONE_COLUMN if declared and not wanted.labelled else None
+        if declared and separator in likely and (needs_columns or agreeing == len(rows) > 2):
+            doubtful = doubtful or separator
+    return doubtful or (ONE_COLUMN if declared and not wanted.labelled else None)
 
 
 def _has_header(lines: list[str], separator: str, wanted: Wanted, *, trusted: bool) -> bool:

@@ -81,7 +81,10 @@ def _choose_sheet(book: CalamineWorkbook, name: str, wanted: Wanted) -> Table:
     filled = [table for table in shown if table.sample]
     likely = [table for table in filled if known_headers(table.columns, wanted)] or filled
     if len(likely) > 1:
-        raise NimbertError(f"{name} has several sheets: choose one of {titles} with --sheet")
+        raise NimbertError(
+            f"{name} has several sheets: choose one of {titles} with --sheet or, "
+            "for --dev or --unlabelled, save it as a file of its own"
+        )
     return likely[0] if likely else Table(name, ())
 
 

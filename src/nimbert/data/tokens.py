@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from nimbert.data import names, schemes
+from nimbert.data.profile import Profile
 from nimbert.data.table import Columns, Record, Table, Wanted, cell_text, is_blank, quoted, row_error
 from nimbert.data.values import structured
 
@@ -54,12 +55,29 @@ def tokens_table(table: Table, wanted: Wanted) -> Table | None:
     first, marks = (structured(table.sample[0].get(name or "")) for name in (tokens, tags))
     if not isinstance(first, list):
         column = [cell_text(cells.get(tags or "")).strip() for cells in table.sample]
-        return _rows_table(table, tokens, tags) if tags and schemes.look_prefixed(column) else None
+        plain = _lacks_prose(table) if wanted.task == "tag" else numbers_sentences(table)
+        return _rows_table(table, tokens, tags) if tags and (plain or schemes.look_prefixed(column)) else None
     if not all(isinstance(token, str) for token in first):
         return None
     if not wanted.labelled:
         return None if "text" in table.columns else _lists_table(table, tokens, None)
     return _lists_table(table, tokens, tags) if isinstance(marks, list) else None
+
+
+def numbers_sentences(table: Table) -> bool:
+    """Without that, words with tags such as NOUN are as likely texts with classes."""
+    if (counter := _counter(table)) is None:
+        return False
+    sentences = {cell_text(cells.get(counter)) for cells in table.sample}
+    return len(sentences) < 0.7 * len(table.sample) and _lacks_prose(table)
+
+
+def _counter(table: Table) -> str | None:
+    return next((name for name in table.columns if names.SENTENCES & set(names.words(name))), None)
+
+
+def _lacks_prose(table: Table) -> bool:
+    return not any(Profile.of(table, name, frozenset()).is_prose for name in table.columns)
 
 
 def _lists_table(table: Table, tokens: str, tags: str | None) -> Table:
@@ -88,7 +106,7 @@ def _lists_table(table: Table, tokens: str, tags: str | None) -> Table:
 
 def _rows_table(table: Table, tokens: str, tags: str) -> Table:
     """A sentence ends at an empty row, or where the column that numbers sentences changes."""
-    counter = next((name for name in table.columns if names.SENTENCES & set(names.words(name))), None)
+    counter = _counter(table)
     sentences: list[list[Record]] = []
     first_rows: dict[str, int] = {}
     previous, current = -1, ""
