@@ -79,6 +79,49 @@ def test_no_student_is_taught_a_dev_text(teacher, tmp_path, monkeypatch):
         nimbert.compress(teacher, ROWS, tmp_path / "small", unlabelled=[row["review"] for row in ROWS])
 
 
+def test_no_embedder_is_taught_both_texts_of_a_dev_pair(twin, tmp_path, monkeypatch):
+    rows = [{"anchor": f"my cat {i}", "positive": f"a dog {i}"} for i in range(60)]
+    swapped = [{"anchor": row["positive"], "positive": row["anchor"]} for row in rows[:30]]
+
+    def taught(_, __, texts):
+        assert len(texts) == 90
+        assert not any(set(row.values()) <= set(texts) for row in swapped)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(syllabus.pool, "variants", lambda *_: iter(()))
+    monkeypatch.setattr(teaching.Teaching, "of", taught)
+    with pytest.raises(KeyboardInterrupt):
+        nimbert.compress(nimbert.load(twin(head=""), task="embed"), rows, tmp_path / "small", dev=swapped)
+
+
+def test_a_teachers_thresholds_are_judged_as_a_students_are(base, tmp_path, monkeypatch):
+    rows, dev = rows_for("multilabel"), rows_for("multilabel", 60, seed=1)
+    nimbert.finetune(rows, tmp_path / "large", dev=dev, model=base, epochs=1, lr=1e-4)
+
+    def itself(self, *_):
+        assert self._judge(nimbert.load(tmp_path / "large"), "itself").drop == 0
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(school.School, "attempt", itself)
+    with pytest.raises(KeyboardInterrupt):
+        nimbert.compress(tmp_path / "large", rows, tmp_path / "small", dev=dev)
+
+
+def test_a_student_that_diverges_leaves_the_earlier_ones(teacher, tmp_path, monkeypatch):
+    original = school.School._train
+
+    def train(self, *given):
+        if self.trials:
+            raise self.run.diverged(1)
+        return original(self, *given)
+
+    monkeypatch.setattr(school.School, "_train", train)
+    small = nimbert.compress(
+        teacher, ROWS, tmp_path / "small", max_drop=5, unlabelled=["half an emoji \ud83d"]
+    )
+    assert small.info().layers == 2
+
+
 @pytest.fixture
 def one_rung(monkeypatch):
     from nimbert.api import students
@@ -91,6 +134,8 @@ def test_few_dev_rows_cannot_show_a_small_drop_and_the_work_is_kept(teacher, twi
     with pytest.raises(NimbertError, match=r"no faster student .* a larger --dev.* Nothing was saved"):
         nimbert.compress(teacher, ROWS, tmp_path / "small", student=student, max_drop=1)
     assert not (tmp_path / "small").exists()
+    with pytest.raises(NimbertError, match=r"--student was .* or pass --restart"):
+        nimbert.compress(teacher, ROWS, tmp_path / "small", max_drop=5)
     monkeypatch.delattr(loop.Loop, "train")
     assert nimbert.compress(teacher, ROWS, tmp_path / "small", student=student, max_drop=5).info().layers == 2
 

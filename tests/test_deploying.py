@@ -118,6 +118,16 @@ def test_a_model_that_writes_is_not_exported(twin, tmp_path):
         nimbert.export(twin("gpt2"), tmp_path / "m.onnx")
 
 
+def test_a_folder_that_cannot_be_replaced_is_refused_at_once(twin, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(NimbertError, match="the working folder"):
+        nimbert.prepare(twin(), ".")
+    (empty := tmp_path / "volume").mkdir()
+    monkeypatch.setattr(type(empty), "is_mount", lambda path: path.name == "volume")
+    with pytest.raises(NimbertError, match="a mount point"):
+        nimbert.prepare(twin(), empty)
+
+
 def test_a_bundle_starts_without_building_anything_and_is_right_on_another_cpu(judge, tmp_path):
     (judge / "train.json").write_text("[]")
     bundle = nimbert.prepare(judge, tmp_path / "bundle").rename(tmp_path / "moved")

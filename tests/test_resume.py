@@ -21,6 +21,7 @@ import nimbert
 from nimbert import NimbertError
 from nimbert.training import int8
 from nimbert.training.optimizer import Optimizer
+from nimbert.training.run import earlier_lr
 
 ROWS = reviews(100, padding=10)
 OPTIONS = {"epochs": 4, "lr": 2e-3, "batch_size": 8, "threads": 1, "device": "cpu"}  # 12 steps an epoch
@@ -183,6 +184,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(base, tmp_path
         nimbert.finetune(ROWS, tmp_path / "model", **options)
     with np.load(tmp_path / "model.run/checkpoint.npz") as saved:
         assert all(np.isfinite(saved[name]).all() for name in saved)
+    assert earlier_lr(tmp_path / "model") is None
     with pytest.raises(NimbertError, match="--seed was 0"):
         nimbert.finetune(ROWS, tmp_path / "model", **options | {"lr": 1.5e-3, "seed": 1})
     model = nimbert.finetune(ROWS, tmp_path / "model", **options | {"lr": 1.5e-3})

@@ -107,6 +107,13 @@ def test_a_failed_addition_adds_nothing(model, tmp_path):
     assert [(hit.index, hit.columns["id"]) for hit in index.search("river", top_k=1)] == [(5, "last")]
 
 
+def test_an_index_is_not_replaced_while_rows_are_added(model, tmp_path):
+    nimbert.index(model, ROWS[:5], tmp_path / "i")
+    with filelock.FileLock(tmp_path / "i/.lock"), pytest.raises(NimbertError, match="being added"):
+        nimbert.index(model, ROWS[:8], tmp_path / "i", overwrite=True)
+    assert len(nimbert.index(model, ROWS[:8], tmp_path / "i", overwrite=True)) == 8
+
+
 def test_what_is_refused(model, twin, tmp_path):
     folder, other = tmp_path / "i", twin("distilbert", head="")
     nimbert.index(model, ROWS[:5], folder)

@@ -108,6 +108,14 @@ def test_thresholds_are_tuned_on_dev_and_saved(trained):
     assert model.predict({"question": "a card", "context": "my cat was"}).text == "cat"
 
 
+def test_a_model_that_learnt_from_columns_of_flags_reads_them_again(base, tmp_path):
+    table = tmp_path / "rows.csv"
+    table.write_text("remark,cat,dog\n" + "".join(f"my cat {i},{i % 2},{i % 3 % 2}\n" for i in range(40)))
+    model = nimbert.finetune(table, tmp_path / "model", model=base, epochs=1, precision="fp32")
+    assert nimbert.evaluate(model, table).rows == 40
+    assert [row["remark"] for row in nimbert.predict(model, table)] == [f"my cat {i}" for i in range(40)]
+
+
 def test_questions_about_one_context_stay_on_one_side_of_the_split(trained):
     rows, held = rows_for("answer"), trained("answer").checkpoint.settings["training"]["dev_rows"]
     sides = [{row["context"] for n, row in enumerate(rows, 1) if (n in held) == dev} for dev in (True, False)]

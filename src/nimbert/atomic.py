@@ -17,9 +17,10 @@ def check_destination(path: Path, *, overwrite: bool, folder: bool = False) -> N
             raise NimbertError(f"{path} exists and is not a {'folder' if folder else 'file'}")
         if not overwrite and (not folder or any(path.iterdir())):
             raise NimbertError(f"{path} already exists: choose another name, or pass --overwrite")
-    parent = next((parent for parent in path.resolve().parents if parent.exists()), None)
-    if parent is None:
-        raise NimbertError(f"cannot write {path}: choose a name within it")
+    if (place := path.resolve()) == Path.cwd() or place.is_mount():
+        what = "a mount point" if place.is_mount() else "the working folder"
+        raise NimbertError(f"{path} is {what}, and saving would replace it: choose a name within it")
+    parent = next(parent for parent in place.parents if parent.exists())
     probe = _sibling(parent / path.name)
     try:
         probe.touch()

@@ -68,6 +68,13 @@ def test_our_route_gives_the_results_of_python(web, models):
     assert {"PredictRequest", "Entity", "Answer", "CompletionRequest"} <= schemas.keys()
 
 
+def test_a_request_gets_the_first_model_that_takes_its_input(folders):
+    with running(folders["entities"], folders["answers"], "--precision", "fp32") as (address, _):
+        for inputs, model in (("my cat", "entities"), ({"question": "who", "context": "my cat"}, "answers")):
+            answer = httpx2.post(f"{address}/v1/predict", json={"inputs": inputs}, trust_env=False)
+            assert answer.json()["model"] == model
+
+
 @pytest.mark.parametrize("options", [{}, {"encoding_format": "float"}])
 def test_openai_embeddings(client, models, options):
     found = client.embeddings.create(model="vectors", input=TEXTS, **options)

@@ -89,15 +89,22 @@ def compress(
 
     from nimbert.api.school import School
     from nimbert.api.students import ladders
-    from nimbert.compression.search import search
+    from nimbert.compression.search import fastest, search
+    from nimbert.training.run import Diverged
 
     starts = ladders(teacher.checkpoint, data, student, seed)
     contents = data.digests | {"the model": digest_of(teacher.checkpoint), "the unlabelled data": digest(raw)}
-    run = job.run(Hardware(job.device, "fp32", job.threads), contents, {"seed": seed, "minutes": minutes})
+    settings = {"seed": seed, "minutes": minutes, "student": student and str(student)}
+    run = job.run(Hardware(job.device, "fp32", job.threads), contents, settings)
     with run.held(restart=restart) as resumed:
         school = School(teacher, task, data, job, run, precision, seed)
         school.open(raw, minutes, resumed=resumed is not None)
-        search(starts, school.attempt, max_drop)
+        try:
+            search(starts, school.attempt, max_drop)
+        except Diverged:
+            if not fastest(list(school.trials.values()), max_drop):
+                raise
+            log.warning("This student's loss is not finite, so the search ends with the ones before it")
         folder = job.publish(run, lambda draft: _save_fastest(school, max_drop, draft))
     log.info("Saved %s. The candidates are plotted in %s", folder, folder / PLOT_FILE)
     return load(folder, threads=threads, device=job.device)

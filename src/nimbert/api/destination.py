@@ -15,8 +15,6 @@ log = logging.getLogger("nimbert")
 def check_folder(folder: Path, overwrite: bool) -> None:
     """Saving replaces the whole folder, so it must hold nothing but a model that we saved."""
     atomic.check_destination(folder, overwrite=overwrite, folder=True)
-    if folder.resolve() == Path.cwd():
-        raise NimbertError("the model needs a folder of its own, not the working folder")
     present = {path.name for path in folder.iterdir()} - {".DS_Store"} if folder.exists() else set()
     ours = "task" in read_json(folder / SETTINGS_FILE)  # a threshold alone can be saved with anyone's model
     if foreign := sorted(present - set(SAVED_FILES) if ours else present):

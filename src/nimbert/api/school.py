@@ -198,7 +198,9 @@ class School:
 
     @cached_property
     def _expected(self) -> Answers:
-        its_own = bool(self.data.split_of) and "training" in self._teacher.checkpoint.settings
+        training = self._teacher.checkpoint.settings.get("training")
+        # A teacher that had a dev file has most likely been given the same one now.
+        its_own = bool(training and (self.data.split_of or not training.get("dev_rows")))
         return self._answers(self._teacher, fitted_on_dev=its_own)
 
     def _answers(self, model: Model, *, fitted_on_dev: bool) -> Answers:

@@ -4,6 +4,7 @@ from __future__ import annotations  # `Index` needs faiss, and signatures must b
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from itertools import tee
 from numbers import Real
 from pathlib import Path
@@ -77,15 +78,14 @@ def index(
             raise NimbertError(
                 f"{folder} holds {foreign[0]}, which is no part of an index: choose another name"
             )
-        if folder.resolve() == Path.cwd():
-            raise NimbertError("the index needs a folder of its own, not the working folder")
 
     check_folder()
     if isinstance(data, str | Path) and folder.resolve().is_relative_to(Path(data).expanduser().resolve()):
         raise NimbertError(f"{folder} would be read as one of the documents: save the index outside {data}")
     model = opened(model, precision, threads, device)
     table = texts_to_embed(model, data, asked_columns(text, None), sheet)
-    with atomic.draft_folder(folder) as draft:
+    replaces = (folder / store.MANIFEST).exists()
+    with store.locked(folder) if replaces else nullcontext(), atomic.draft_folder(folder) as draft:
         indexes.fill(
             draft, indexes.new_manifest(model, table, kind or "exact", prompts, dimensions), model, table
         )

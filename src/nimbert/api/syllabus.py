@@ -13,6 +13,8 @@ from nimbert.checkpoints.folders import read_json, write_json
 from nimbert.compression import pool
 from nimbert.compression.teaching import Teaching
 from nimbert.data import Example
+from nimbert.data.names import fold
+from nimbert.errors import NimbertError
 from nimbert.runtime.model import Model
 from nimbert.tasks.cloze import Cloze
 from nimbert.tasks.embed import Embed
@@ -77,7 +79,7 @@ class Syllabus:
             )
             texts = pool.within((one.text for masked in rounds for one in masked), wanted)
         else:
-            inputs = list(dict.fromkeys(sides_of(inputs) if isinstance(task, Embed) else inputs))
+            inputs = list(dict.fromkeys(_sides_to_teach(inputs, data) if isinstance(task, Embed) else inputs))
             filler = students.filler(teacher.checkpoint, data, teacher.runner.engine.threads)
             texts = pool.stretched(inputs, wanted, filler, seed)
         passes = max(1, min(math.floor(wanted / pool.size(texts)), _MOST_PASSES))
@@ -104,6 +106,14 @@ class Syllabus:
             return Lessons.of(task, reading, self.texts, ())
         encoded = task.encode(reading, self.texts)
         return Lessons(self.texts, (), encoded, self.teaching.targets(task, encoded))
+
+
+def _sides_to_teach(pairs: list[Text], data: Labelled) -> list[str]:
+    """A student that was taught both texts of a dev pair would know the teacher's cosine by heart."""
+    held = {fold(example.text) for example in data.dev}
+    if not (sides := [side for side in sides_of(pairs) if fold(side) not in held]):
+        raise NimbertError(f"every text of {data.names[0]} is also in {data.names[1]}: give other dev rows")
+    return sides
 
 
 def _seconds_a_byte(teacher: Model, task: Trainable, data: Labelled) -> float:

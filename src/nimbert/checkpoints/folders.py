@@ -73,7 +73,8 @@ def read_json(path: Path, kind: type = dict) -> Any:
 
 
 def write_json(path: Path, content: object) -> None:
-    path.write_text(json.dumps(content, ensure_ascii=False, indent=2) + "\n", encoding="utf-8")
+    text = json.dumps(content, ensure_ascii=False, indent=2) + "\n"
+    path.write_text(text, encoding="utf-8", errors="backslashreplace")  # JSON's own way with half an emoji
 
 
 def first_present(folder: Path, names: tuple[str, ...]) -> Path | None:

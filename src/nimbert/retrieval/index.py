@@ -7,8 +7,6 @@ from itertools import tee
 from pathlib import Path
 from typing import overload
 
-import filelock
-
 from nimbert.checkpoints.checkpoint import Checkpoint
 from nimbert.checkpoints.prompts import prompt_text
 from nimbert.data import Columns, Example, Examples, Source, read_examples
@@ -41,21 +39,16 @@ class Index:
 
     def add(self, data: Source, *, text: Sequence[str] | str = (), sheet: str | None = None) -> None:
         """Save more rows: all of them or, if that fails, none."""
-        try:
-            with filelock.FileLock(self.folder / store.LOCK, timeout=0):
-                before = Manifest.read(self.folder)
-                check_model(self.folder, before, self.model)
-                asked = Columns((text,) if isinstance(text, str) else tuple(text))
-                own = Columns(tuple(before.text))
-                table = read_examples(
-                    data, asked, labelled=False, remembered=own, pairs=False, sheet=sheet, task=Embed.name
-                )
-                fill(self.folder, before, self.model, table)
-                self._store = Store(self.folder)
-        except filelock.Timeout:
-            raise NimbertError(
-                f"rows are being added to {self.folder} just now: try again after that"
-            ) from None
+        with store.locked(self.folder):
+            before = Manifest.read(self.folder)
+            check_model(self.folder, before, self.model)
+            asked = Columns((text,) if isinstance(text, str) else tuple(text))
+            own = Columns(tuple(before.text))
+            table = read_examples(
+                data, asked, labelled=False, remembered=own, pairs=False, sheet=sheet, task=Embed.name
+            )
+            fill(self.folder, before, self.model, table)
+            self._store = Store(self.folder)
 
     @overload
     def search(self, queries: str, *, top_k: int = ..., rerank: Model | None = ...) -> list[Hit]: ...  # type: ignore[overload-overlap]

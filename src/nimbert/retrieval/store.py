@@ -3,13 +3,14 @@
 import json
 import mmap
 import os
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import faiss
+import filelock
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
@@ -98,8 +99,19 @@ class Store:
         return text, cells
 
 
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Only one caller at a time may write to a folder."""
+    try:
+        lock = filelock.FileLock(folder / LOCK, blocking=False).acquire()
+    except filelock.Timeout:
+        raise NimbertError(f"rows are being added to {folder} just now: try again after that") from None
+    with lock:
+        yield
+
+
 def append(folder: Path, before: Manifest, slabs: Iterable[Slab]) -> Manifest:
-    """All of them or, if anything stops it, none. Only one caller at a time may write to a folder."""
+    """All of them or, if anything stops it, none."""
     rows, passages, row_bytes = before.rows, before.passages, before.row_bytes
     with ExitStack() as opened:
         files = {name: opened.enter_context((folder / name).open("ab")) for name in before.sizes}

@@ -113,8 +113,8 @@ def routes(served: Served) -> APIRouter:
     @router.post("/v1/predict", response_model=PredictResponse)
     async def predict(body: PredictRequest) -> Response:
         """A result for each input, with the fields of the model's task."""
-        model = served.model(body.model, body.suits, "take those options")
         texts = list(map(_text, body.inputs if isinstance(body.inputs, list) else [body.inputs]))
+        model = served.model(body.model, body.suits, "take those options", texts)
         task = model.runner.task(model.task if body.labels is None else None, body.labels, body.template)
         detail = model.runner.detail(task, body.all_scores, body.top_k)
         if detail.decoding is not None:
@@ -136,8 +136,8 @@ def routes(served: Served) -> APIRouter:
     @router.post("/v1/explain", response_model=ExplainResponse)
     async def explain(body: ExplainRequest) -> Response:
         """The weight of each word in the result, and the attention of every head."""
-        model = served.model(body.model)
-        occlusion = Occlusion(model.runner, _text(body.input), body.label)
+        model = served.model(body.model, texts=[text := _text(body.input)])
+        occlusion = Occlusion(model.runner, text, body.label)
         with served.room.taken(_EXPLANATION_BYTES):
             done = await served.run(model, own_task(model), occlusion.variants, None, None)
             return reply(

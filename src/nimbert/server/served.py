@@ -43,6 +43,10 @@ def writes(model: Model) -> bool:
     return isinstance(own_task(model), Writing)
 
 
+def _refuses(texts: Sequence[Text], model: Model) -> bool:
+    return any(model.runner.takes_pairs(own_task(model)) is isinstance(text, str) for text in texts)
+
+
 class Served:
     def __init__(self, models: Sequence[Model]) -> None:
         self.models, self.room = {name_of(model): model for model in models}, Room()
@@ -58,12 +62,19 @@ class Served:
             model.runner.warns_of_long = False  # the metrics count them
             model.warm_up()
 
-    def model(self, name: str | None, fits: Callable[[Model], bool] = bool, job: str = "") -> Model:
+    def model(
+        self,
+        name: str | None,
+        fits: Callable[[Model], bool] = bool,
+        job: str = "",
+        texts: Sequence[Text] = (),
+    ) -> Model:
         """The one named, or else the first that fits. A name only ever picks among those already loaded."""
         if name is not None and name not in self.models:
             raise Refusal(404, f"there is no such model here; the models are {', '.join(self.models)}")
         choices = self.models.values() if name is None else [self.models[name]]
-        if (model := next(filter(fits, choices), None)) is None:
+        # If none takes such texts, the first will say why.
+        if (model := min(filter(fits, choices), key=partial(_refuses, texts[:1]), default=None)) is None:
             raise Refusal(422, f"{name} cannot {job}" if name else f"no model here can {job}")
         return model
 

@@ -68,10 +68,10 @@ def routes(served: Served) -> APIRouter:
 
     @router.post("/predict")
     async def predict(body: ScoreRequest) -> Response:
-        model = served.model(None, _scores, "score labels")
         given = [body.inputs] if isinstance(body.inputs, str) else body.inputs
         batch = [one for one in given if isinstance(one, list)]
         texts = list(map(_text, batch or [[one for one in given if isinstance(one, str)]]))
+        model = served.model(None, _scores, "score labels", texts)
         task = own_task(model)
         logits = np.array((await served.run(model, task, texts, None, body.long)).results)
         scores = (

@@ -27,6 +27,10 @@ log = logging.getLogger("nimbert")
 FORMAT_VERSION = 1
 
 
+class Diverged(NimbertError):
+    """The loss stopped being finite."""
+
+
 class Run:
     """A run resumes only if `contents` (digests) and `settings` are as they were. `machine` may change."""
 
@@ -86,15 +90,13 @@ class Run:
         self.processes.leaders(0)
         return made
 
-    def diverged(self, step: int) -> NimbertError:
+    def diverged(self, step: int) -> Diverged:
         """The same settings would diverge again, so the checkpoint may now be resumed at another rate."""
         if self.processes.leads and self._saved_step is not None:
             with self.writing():
                 self._files.diverged.touch()
         advice = "a lower --lr" if "--lr" in self._identity["settings"] else "--restart and another --seed"
-        return NimbertError(
-            f"the loss is not finite at step {step:,}, and {self.kept}: run again with {advice}"
-        )
+        return Diverged(f"the loss is not finite at step {step:,}, and {self.kept}: run again with {advice}")
 
     @property
     def due(self) -> bool:
@@ -205,8 +207,9 @@ class Run:
 
 def earlier_lr(out: Path) -> float | None:
     """That of a stopped run, which keeps it even if the default has changed since."""
-    checkpoint = RunFolder(out).checkpoint
-    return _header(checkpoint).get("settings", {}).get("--lr") if checkpoint.is_file() else None
+    files = RunFolder(out)
+    stopped = files.checkpoint.is_file() and not files.diverged.exists()
+    return _header(files.checkpoint).get("settings", {}).get("--lr") if stopped else None
 
 
 def _header(checkpoint: Path) -> Any:

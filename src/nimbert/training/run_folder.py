@@ -16,9 +16,7 @@ class RunFolder:
     def __init__(self, out: Path) -> None:
         self.path = Path(f"{out.resolve()}.run")
         self.checkpoint, self.events = self.path / "checkpoint.npz", self.path / EVENTS_FILE
-        self.diverged = (
-            self.path / "diverged"
-        )  # present if the loss stopped being finite after the checkpoint
+        self.diverged = self.path / "diverged"  # present if the loss was not finite after the checkpoint
         self.corpus = self.path / "corpus"  # as tokens
         self._marker, self._lock = self.path / "nimbert-run", self.path / "nimbert-run.lock"
 
