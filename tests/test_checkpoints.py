@@ -67,6 +67,14 @@ def test_roberta_with_only_vocabulary_and_merges(twin, tmp_path):
     assert np.array_equal(answers(tmp_path), answers(twin("roberta")))
 
 
+def test_a_stated_prefix_space_is_added_unless_the_model_was_trained_without(twin, tmp_path):
+    shutil.copytree(twin("roberta"), tmp_path, dirs_exist_ok=True)
+    edit_json(tmp_path / "tokenizer_config.json", add_prefix_space=True)
+    assert_same(answers(tmp_path), reference_scores(tmp_path, TEXTS + PAIRS))
+    (tmp_path / "nimbert.json").write_text('{"training": {}}')
+    assert np.array_equal(answers(tmp_path), answers(twin("roberta")))
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_sharded_half_precision(twin, tmp_path, dtype):
     model = transformers.AutoModelForSequenceClassification.from_pretrained(twin())
@@ -128,6 +136,9 @@ DAMAGE = {
     "no config.json": lambda f: (f / "config.json").unlink(),
     "config.json cannot be read": lambda f: (f / "config.json").write_text("{"),
     "tokenizer in .* cannot be read": lambda f: (f / "tokenizer.json").write_text("{}"),
+    "cannot reproduce": lambda f: edit_json(
+        f / "tokenizer_config.json", tokenizer_class="BertJapaneseTokenizer"
+    ),
     "more tokens than": lambda f: to_vocab_txt(f, [*VOCABULARY, "extra"]),
     "of type gpt_neox": lambda f: edit_json(f / "config.json", model_type="gpt_neox"),
     "absolute positions": lambda f: edit_json(f / "config.json", position_embedding_type="relative_key"),

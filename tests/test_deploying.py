@@ -58,7 +58,7 @@ def test_the_terminal_shows_words_and_attention_and_obeys_no_escape(judge, twin)
         "Layer 2, all heads" in shown.stdout,
         "\x1b" in shown.stdout,
     ) == (True, True, False)
-    only_attention = nimbert.explain(twin(head="TokenClassification"), "my cat")
+    only_attention = nimbert.explain(twin(head="MaskedLM"), "my cat")
     assert (only_attention.words, only_attention.attention.shape) == ([], (2, 3, 4, 4))
 
 

@@ -241,6 +241,9 @@ def test_a_prompt_that_does_not_fit_is_refused_unless_it_may_be_cut(twin, tmp_pa
     assert model.generate(digits, max_new_tokens=10, long="truncate") == model.generate(
         digits[-120:], max_new_tokens=10
     )
+    assert model.generate(digits, prefix="x", max_new_tokens=10, long="truncate") == model.generate(
+        "x" + digits[-119:], max_new_tokens=10
+    )
     (path := tmp_path / "in.csv").write_text(f"text,id\na,1\n{digits},2\n")
     with pytest.raises(NimbertError, match=r"in.csv, row 3: it has 142 tokens"):
         nimbert.generate(loaded(twin("bart")), path, out=tmp_path / "out.csv")
@@ -251,6 +254,18 @@ def test_a_prompt_that_does_not_fit_is_refused_unless_it_may_be_cut(twin, tmp_pa
 def test_a_cut_prompt_leaves_room_to_write(twin, fewest):
     result = loaded(twin("gpt2")).generate("a" * 400, long="truncate", min_new_tokens=fewest)
     assert len(result.tokens) == max(fewest, 64)
+
+
+def test_banned_tokens_that_cannot_be_are_ignored_or_refused(twin, tmp_path):
+    folder, options = (
+        shutil.copytree(twin("gpt2"), tmp_path / "model"),
+        {"max_new_tokens": 3, "temperature": 1},
+    )
+    edit_json(folder / "generation_config.json", suppress_tokens=[60_000])
+    assert loaded(folder).generate("a", **options) == loaded(twin("gpt2")).generate("a", **options)
+    edit_json(folder / "generation_config.json", bad_words_ids=[13, 198])
+    with pytest.raises(NimbertError, match="bad_words_ids cannot be"):
+        nimbert.load(folder, precision="fp32").generate("a")
 
 
 def test_the_callers_minimum_outranks_the_models_maximum(ending, tmp_path):

@@ -76,6 +76,8 @@ def test_a_cross_encoder_reranks(twin, labels):
     ranked = exact(name).rerank("my cat", iter(TEXTS[2:]), top_k=3)
     assert [(one.index, one.text) for one in ranked] == [(i, TEXTS[2 + i]) for i in np.argsort(-theirs)[:3]]
     assert_same(np.array([one.score for one in ranked]), np.sort(theirs)[::-1][:3])
+    with pytest.raises(NimbertError, match="column of texts"):
+        exact(name).rerank("my cat", {"first": "a dog"})
     with pytest.raises(NimbertError, match="no cross-encoder"):
         exact(twin(head="")).rerank("a", ["b"])
 
@@ -142,5 +144,10 @@ def test_zero_shot(twin, task):
     for row, expected in zip(ours, theirs, strict=True):
         assert list(row["scores"]) == expected["labels"]
         assert list(row["scores"].values()) == pytest.approx(expected["scores"], abs=1e-4)
+    loaded = nimbert.load(name, task=task, precision="fp32")
+    (streamed,) = loaded.predict_stream(texts[0], labels=labels, template="a {} .", all_scores=True)
+    assert streamed.scores == ours[0]["scores"]
+    with pytest.raises(NimbertError, match="must be a string"):
+        loaded.predict(texts, labels=[1, 2])
     with pytest.raises(NimbertError, match="inference model"):
         exact(twin()).predict(texts, labels=labels)

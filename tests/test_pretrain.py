@@ -94,8 +94,9 @@ def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, monkeypatch, recipe
 
 def test_two_processes_learn_what_one_does(tmp_path):
     (path := tmp_path / "text.txt").write_text("\n".join(DOCUMENTS))
+    (dev := tmp_path / "dev.txt").write_text("\n".join(DOCUMENTS[::-1]))
     options = (
-        f"--width 32 --layers 1 --length 24 --batch-size 5 --steps 6 --precision fp32 --dev {path}".split()
+        f"--width 32 --layers 1 --length 24 --batch-size 5 --steps 6 --precision fp32 --dev {dev}".split()
     )
     assert (
         CliRunner().invoke(app, ["pretrain", str(path), "--out", str(tmp_path / "one"), *options]).exit_code
@@ -219,6 +220,14 @@ def test_classification_tfrecords_give_back_their_tokens(twin, tmp_path):
     assert nimbert.finetune(path, tmp_path / "model", model=base, epochs=1).labels == ("0", "1")
     with pytest.raises(NimbertError, match="with --model"):
         nimbert.finetune(path, tmp_path / "other")
+
+
+def test_what_is_in_the_dev_text_is_not_trained_on():
+    corpus = Corpus([["one text", "another", "a third"]])
+    kept = preparation._apart(preparation._sided(corpus, 0), Corpus([["another"]]))
+    assert list(kept) == [("train", "one text"), ("train", "a third")]
+    with pytest.raises(NimbertError, match="the whole corpus is also in"):
+        list(preparation._apart(preparation._sided(corpus, 0), corpus))
 
 
 def test_neither_the_first_document_nor_a_huge_one_is_held_out(monkeypatch):

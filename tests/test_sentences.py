@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnxruntime
+import pandas
 import pytest
 import sentence_transformers
 import torch
@@ -81,9 +82,10 @@ def test_a_cross_encoder_is_theirs(twin, labels):
     oracle, pairs = sentence_transformers.CrossEncoder(name, max_length=9), [PAIRS[0], PAIRS[3]]
     assert_same(ours.predict(pairs, apply_softmax=True), oracle.predict(pairs, apply_softmax=True))
     assert_same(ours.predict(pairs[0]), oracle.predict(pairs[0]))
+    assert_same(ours.predict(np.array(pairs)), oracle.predict(pairs))
     if labels == 1:
         wanted = oracle.rank("my cat", TEXTS[2:], 3, True)
-        assert ours.rank("my cat", TEXTS[2:], 3, True) == [
+        assert ours.rank("my cat", pandas.Series(TEXTS[2:], [3, 2, 1, 0]), 3, True) == [
             one | {"score": pytest.approx(one["score"], abs=1e-4)} for one in wanted
         ]
 

@@ -25,7 +25,7 @@ def read(path, content, encoding="utf-8", **options):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "gb18030"])
-@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r\r\n"])
 def test_a_sentence_on_each_line(tmp_path, encoding, ending):
     content = ("\n" + "\n \n\n".join(DOCUMENTS)).replace("\n", ending)
     assert read(tmp_path / "a.txt", content, encoding) == DOCUMENTS
@@ -46,6 +46,7 @@ def test_tables(tmp_path):
     assert read(tmp_path / "a.parquet", frame.to_parquet()) == DOCUMENTS
     assert read(tmp_path / "a.csv", frame.to_csv(sep=";")) == DOCUMENTS
     assert read(tmp_path / "a.csv", frame.to_csv(), text=("url",)) == list(frame.url)
+    assert read(tmp_path / "a.txt", frame.rename(columns={"text": "review"}).to_csv(sep="\t")) == DOCUMENTS
     assert list(Corpus([frame]).documents()) == DOCUMENTS
 
 
@@ -83,6 +84,15 @@ def test_a_pipe_or_a_list_of_files_is_read_as_the_file_is(tmp_path, monkeypatch)
     assert read(path := tmp_path / "wiki", content) == DOCUMENTS
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content.encode())))
     assert list(Corpus(["-", [str(path)], [path]], ("body",)).documents()) == DOCUMENTS * 3
+
+
+def test_a_glob_is_no_text(tmp_path):
+    read(tmp_path / "old" / "a.txt", DOCUMENTS[0])
+    read(path := tmp_path / "b.txt", DOCUMENTS[1])
+    for paths in (tmp_path.glob("*"), list(map(str, tmp_path.glob("*")))):
+        assert sorted(Corpus([paths]).documents()) == DOCUMENTS[:2]
+    with pytest.raises(NimbertError, match=r"cannot read .*typo"):
+        Corpus([[str(path), str(tmp_path / "typo.txt")]])
 
 
 def test_a_title_does_not_make_a_list_of_texts_one_document(tmp_path):

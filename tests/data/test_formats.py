@@ -141,6 +141,8 @@ def test_a_folder_per_class(save, tmp_path):
     save("README", "About these files")
     save("card/.DS_Store", b"\0\xff")
     assert sorted(labelled(tmp_path)) == sorted(ROWS)
+    assert sorted(texts(tmp_path, known_labels=["card", "charge"])) == sorted(TEXTS)
+    assert sorted(texts(tmp_path, task="embed")) == sorted([*TEXTS, "About these files"])
 
 
 def test_sheets_are_chosen_by_name_or_number(save):
@@ -195,6 +197,11 @@ def test_a_comma_in_every_text_does_not_hide_the_semicolon(save):
     path = save("t.csv", separated(rows, None, delimiter=";"))
     assert labelled(path) == rows
     assert texts(path) == [text for text, _ in rows]
+
+
+def test_a_semicolon_in_every_label_does_not_hide_the_comma(save):
+    rows = [(f"number {i} was late", ["joy;love", "anger;fear"][i % 2]) for i in range(40)]
+    assert labelled(save("t.csv", "".join(f"{text}, {label}\n" for text, label in rows))) == rows
 
 
 def test_thousands_of_empty_columns_are_no_columns(save):

@@ -25,6 +25,7 @@ def test_data_above_the_header_is_not_taken_for_titles(tmp_path, content):
 
 def test_a_header_may_also_be_a_value(tmp_path):
     assert read(tmp_path, "Message,card\n" + ROWS) == read(tmp_path, "text,label\n" + ROWS)
+    assert read(tmp_path, "Complaint,card\n" + ROWS)[0] == ("Complaint", "card")
 
 
 @pytest.mark.parametrize(

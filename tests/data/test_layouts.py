@@ -114,6 +114,8 @@ def test_a_table_of_words_may_have_plain_tags(save):
     assert read(save("b.csv", "word,tag\n" + "big,ADJ\ndogs,NOUN\n\n" * 3), "tag") == expected
     senses = "the bank is shut,bank,money\nthe bank is shut,shut,state\n" * 3
     assert read(save("c.csv", "sentence,word,label\n" + senses))[0] == "classify"
+    counts = "".join(f"word{i},{i % 5},{'ab'[i % 2]}\n" for i in range(40))
+    assert read(save("d.csv", "word,sent,label\n" + counts), text=("word",))[0] == "classify"
 
 
 def test_a_lone_text_with_its_entities_is_one_row(pipe):
@@ -220,6 +222,24 @@ def table(labels, separator=";"):
     )
 
 
+@pytest.mark.parametrize(
+    ("cells", "first"),
+    [
+        (["[bug];[ui]", "[bug]", "[ui]"], ("[bug]", "[ui]")),
+        (['{"arts, crafts",music}', "{music}", '{"arts, crafts"}'], ("arts, crafts", "music")),
+    ],
+)
+def test_names_keep_their_own_brackets_and_commas(cells, first):
+    task, examples = read([{"text": "so good", "labels": cell} for cell in cells])
+    assert (task, examples[0][1]) == ("multilabel", first)
+
+
+def test_a_number_that_is_not_text_is_never_ambiguous():
+    assert (
+        read([{"text": "so good", "price": price} for price in (950, 14.125)], "regress")[1][1][1] == 14.125
+    )
+
+
 def test_two_numbered_labels_are_no_decimal(save):
     rows = read_examples(save("a.csv", table(["1,0"])), labelled=True, known_labels="012", task="multilabel")
     assert annotated(rows)[1][0].label == ("1", "0")
@@ -276,7 +296,7 @@ def test_the_task_is_inferred(save, content, task):
     [
         ("a.csv", table(["1", "2", "1,2"]), None, "may be a number or two labels"),
         ("a.csv", table(["1,200", "900"]), "regress", "row 2: write '1,200' without a comma"),
-        ("a.csv", table(["948", "1.022"]), "regress", "row 3: write '1.022' without a dot"),
+        ("a.csv", table(["85", "1.022"]), "regress", "row 3: write '1.022' without a dot"),
         ("a.csv", table([["a"], ["b"]] * 6 + [[]]), None, "row 14: the label is missing"),
         ("a.csv", table([1.5, "high"]), "regress", "row 3: 'high' is not a number"),
         ("a.csv", table([1.5, ""]), "regress", "row 3: the label is missing"),
@@ -395,6 +415,7 @@ def test_a_spreadsheets_total_is_no_example(save, said, last):
     assert read(save("a.csv", rows + last), "regress") == read(save("b.csv", rows), "regress")
     assert "skipped row 5, which sums up the others" in said.text
     assert len(read(save("c.csv", rows + "Total,3\n"), "regress")[1]) == 4
+    assert len(read(save("e.csv", table([1, 5] * 200) + "Total;1,200\n"))[1]) == 400
     assert read(save("d.csv", rows + last)) == read(save("b.csv", rows))
 
 

@@ -3,6 +3,7 @@
 As there, long texts are cut short. An option that could change a result is followed or refused.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from nimbert.checkpoints.prompts import stated_prompts
 from nimbert.errors import NimbertError, check_choice, require, whole_number
 from nimbert.runtime.calibration import Precision
 from nimbert.runtime.devices import Device
+from nimbert.runtime.inputs import each_of
 from nimbert.runtime.model import Model
 from nimbert.tasks.embed import Embed, stacked, unit_length
 from nimbert.tasks.shared import sigmoid, softmax
@@ -32,6 +34,9 @@ _WITHOUT_EFFECT = (
     "backend",
     "cache_folder",
     "trust_remote_code",
+)
+_PLAIN_ENCODER = re.compile(
+    r"(distil|xlm-)?(bert|roberta)-(base|large)(-multilingual|-german)?(-(un)?cased|-chinese)?"
 )
 _USUAL = {"output_value": "sentence_embedding", "precision": "float32"}
 
@@ -83,8 +88,8 @@ class SentenceTransformer:
             prompt = self.prompts[name]
         checkpoint, texts = self.model.checkpoint, cast(Any, sentences if inputs is None else inputs)
         task = self._task(normalize_embeddings, truncate_dim).with_prompt(prompt or "", checkpoint)
-        many, limit = [texts] if isinstance(texts, str) else texts, self.max_seq_length
-        vectors = _truncated(self.model, task, many, limit, task.prompt, task.width(checkpoint.config))
+        limit, width = self.max_seq_length, task.width(checkpoint.config)
+        vectors = _truncated(self.model, task, texts, limit, task.prompt, width)
         return _as_asked(vectors[0] if isinstance(texts, str) else vectors, convert_to_tensor)
 
     def encode_query(self, inputs: Any = None, prompt_name: str = "query", **options: Any) -> Any:
@@ -152,8 +157,9 @@ class CrossEncoder:
     ) -> Any:
         inputs = others.pop("sentences", inputs)  # its older name
         _refuse(others)
-        single, model = len(inputs) > 0 and isinstance(inputs[0], str), self.model
-        pairs: Any = map(tuple, [inputs] if single else inputs)
+        given, model = list(each_of(inputs)), self.model  # a Series would go by its index
+        single = bool(given) and isinstance(given[0], str)
+        pairs: Any = [given] if single else (one.tolist() if hasattr(one, "tolist") else one for one in given)
         scores: Any = _truncated(model, model.runner.task(), pairs, self.max_length, "", len(model.labels))
         scores = sigmoid(scores) if self._activation == "Sigmoid" else scores
         scores = scores[:, 0] if scores.shape[1] == 1 else softmax(scores) if apply_softmax else scores
@@ -169,6 +175,7 @@ class CrossEncoder:
     ) -> list[dict[str, Any]]:
         if len(self.model.labels) > 1:
             raise NimbertError("rank needs a model with one score for a pair: use predict")
+        documents = list(each_of(documents))
         scores = self.predict([(query, document) for document in documents], **others).tolist()
         return [
             {"corpus_id": i, "score": scores[i]} | ({"text": documents[i]} if return_documents else {})
@@ -178,9 +185,8 @@ class CrossEncoder:
 
 def _full_name(name: Name, owner: str) -> Name:
     """As in "all-MiniLM-L6-v2"."""
-    return (
-        f"{owner}/{name}" if isinstance(name, str) and "/" not in name and not Path(name).exists() else name
-    )
+    bare = isinstance(name, str) and "/" not in name and not _PLAIN_ENCODER.fullmatch(name)
+    return f"{owner}/{name}" if bare and not Path(name).exists() else name
 
 
 def _load(

@@ -11,7 +11,7 @@ from nimbert.checkpoints.families import FAMILIES, family_of
 from nimbert.checkpoints.family import Family, Json
 from nimbert.checkpoints.sentences import GENERAL_FILE, MOST_DENSE, SentenceSettings, read_sentence_settings
 from nimbert.checkpoints.tensors import WeightFiles
-from nimbert.checkpoints.vocabulary import lower_case, read_tokenizer, without_spare_mask
+from nimbert.checkpoints.vocabulary import follow_class, lower_case, read_tokenizer, without_spare_mask
 from nimbert.errors import NimbertError
 from nimbert.models.blocks import Shapes
 from nimbert.models.config import ModelConfig
@@ -155,6 +155,8 @@ def read_checkpoint(name: str) -> Checkpoint:
     backend, tokenizer_settings = (word_tokenizer(), {}) if published_elmo else read_tokenizer(folder)
     if config.body == "xlnet":  # transformers gives it segments only when told to
         tokenizer_settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
+    if settings.keys().isdisjoint(("training", "pretraining")):
+        follow_class(backend, tokenizer_settings, name)
     backend = without_spare_mask(backend, config.vocabulary)
     if sentences.lower_case:
         lower_case(backend, tokenizer_settings)

@@ -12,6 +12,7 @@ from nimbert.errors import NimbertError
 
 _WORDPIECE_MARKS = {"unk": "[UNK]", "sep": "[SEP]", "pad": "[PAD]", "cls": "[CLS]", "mask": "[MASK]"}
 _BPE_MARKS = {"unk": "<unk>", "sep": "</s>", "pad": "<pad>", "cls": "<s>", "mask": "<mask>"}
+_OWN_SPLITTERS = ("BertJapaneseTokenizer", "RoFormerTokenizer", "BertweetTokenizer", "PhobertTokenizer")
 _NORMALIZER_SETTINGS = {
     "do_lower_case": "lowercase",
     "strip_accents": "strip_accents",
@@ -55,6 +56,14 @@ def read_tokenizer(folder: Path, side: str = SOURCE_FILE) -> tuple[Tokenizer, di
         if isinstance(tokenizer.model, models.WordPiece):
             settings.setdefault("tokenizer_class", "BertTokenizer")
     return tokenizer, settings
+
+
+def follow_class(tokenizer: Tokenizer, settings: dict[str, Any], name: str) -> None:
+    """What transformers adds to the files. A model that was trained here has learnt to do without it."""
+    if settings.get("tokenizer_class") in _OWN_SPLITTERS:
+        raise NimbertError(f"{name} needs {settings['tokenizer_class']}, which nimbert cannot reproduce")
+    if settings.get("add_prefix_space") and isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel):
+        tokenizer.pre_tokenizer.add_prefix_space = True
 
 
 def without_spare_mask(tokenizer: Tokenizer, vocabulary: int) -> Tokenizer:
@@ -111,6 +120,8 @@ def _wordpiece(folder: Path, settings: dict[str, Any]) -> Tokenizer:
 def _byte_pairs(folder: Path, settings: dict[str, Any]) -> Tokenizer:
     marks, spaced = _marks(settings, _BPE_MARKS), settings.get("add_prefix_space", False)
     tokenizer = Tokenizer(models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt")))
+    if tokenizer.token_to_id("Ġ") is None:  # the first GPT marks the ends of words instead
+        raise NimbertError(f"{folder} needs its tokenizer.json, since its vocabulary is not one of bytes")
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=spaced)
     tokenizer.decoder = decoders.ByteLevel()
     if marks["cls"] not in tokenizer.get_vocab():  # GPT-2 puts nothing around a text

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from nimbert.data import names
 from nimbert.data.examples import NO_LABEL, Example, Examples
-from nimbert.data.labels import lists_among, split_labels
+from nimbert.data.labels import are_bracketed, lists_among, split_labels
 from nimbert.data.spans import Span, mentions, nearest, placed, without_overlaps
 from nimbert.data.table import cell_text, counted, log, quoted, row_error
 from nimbert.data.targets import texts_in
@@ -22,6 +22,7 @@ class _Notes:
     """What was mended or left out, to be told once for each kind."""
 
     table: Examples
+    bracketed: bool  # every list of labels is
     rows: dict[str, list[int]] = field(default_factory=dict)
 
     def add(self, example: Example, what: str) -> None:
@@ -42,9 +43,10 @@ def annotated(table: Examples) -> tuple[str, list[Example]]:
         if task != "multilabel" and (rows := [one.row for one in examples if not one.label.strip()]):
             raise row_error(table.name, rows[0], NO_LABEL)
     if task in ("regress", "embed"):
-        examples = _without_thousands(examples, table.name)
+        examples = _without_thousands(examples, table)
     if task in _READERS:
-        notes, read = _Notes(table), []
+        bracketed = task == "multilabel" and are_bracketed(example.label for example in examples)
+        notes, read = _Notes(table, bracketed), []
         for example in examples:
             try:
                 label = _READERS[task](example, notes)
@@ -92,7 +94,7 @@ def _label_set(example: Example, notes: _Notes) -> tuple[str, ...]:
     flags = notes.table.columns.flags
     if not flags:
         whole = isinstance(example.label, str) and names.fold(example.label) in notes.table.known_labels
-        return (example.label,) if whole else tuple(split_labels(example.label))
+        return (example.label,) if whole else tuple(split_labels(example.label, bracketed=notes.bracketed))
     values = {name: names.fold_label(cell_text(example.cells.get(name))) for name in flags}
     for name, value in values.items():
         if value not in names.FLAGS:
@@ -100,9 +102,10 @@ def _label_set(example: Example, notes: _Notes) -> tuple[str, ...]:
     return tuple(name for name, value in values.items() if names.FLAGS[value])
 
 
-def _without_thousands(examples: list[Example], name: str) -> list[Example]:
-    """1,234 is read only where other rows show what the comma marks, and so is 1.234 beside 987."""
-    typed = {example.row: example.label.strip() for example in examples if example.label}
+def _without_thousands(examples: list[Example], table: Examples) -> list[Example]:
+    """1,234 is read only where other rows show what the comma marks, and so is 1.234 beside 98."""
+    column = table.columns.label or ""
+    typed = {one.row: one.label.strip() for one in examples if isinstance(one.cells.get(column), str)}
     for mark, point, called in ((",", ".", "comma"), (".", ",", "dot")):
         marked = {row: label for row, label in typed.items() if mark in label}
         if not marked or not all(map(names.THOUSANDS[mark].fullmatch, marked.values())):
@@ -111,11 +114,14 @@ def _without_thousands(examples: list[Example], name: str) -> list[Example]:
             point in label and not names.THOUSANDS[point].fullmatch(label) for label in typed.values()
         )
         if any(decimals) or not all(map(names.NUMBER.fullmatch, marked.values())):
-            return [one._replace(label=one.label and one.label.replace(mark, "")) for one in examples]
-        if mark == "," or any(len(label) == 3 and label.isdigit() for label in typed.values()):
+            return [
+                one._replace(label=one.label.replace(mark, "")) if one.row in marked else one
+                for one in examples
+            ]
+        if mark == "," or any(2 <= len(label) <= 3 and label.isdigit() for label in typed.values()):
             row, label = next(iter(marked.items()))
             problem = f"write {quoted(label)} without a {called}, which could mark decimals or thousands"
-            raise row_error(name, row, problem)
+            raise row_error(table.name, row, f"{problem}, or with a fourth decimal")
     return examples
 
 
@@ -123,11 +129,13 @@ def _ends_in_a_total(examples: Sequence[Example]) -> bool:
     """As a spreadsheet's last row may. It would be learnt as a class, or dwarf all the other values."""
     if len(examples) < 4 or names.key(examples[-1].text) not in names.TOTALS:
         return False
+    *labels, last = (str(example.label) for example in examples)
     try:
-        *values, last = (float(str(example.label).replace(",", ".")) for example in examples)
-        return last not in (0, *values) and math.isclose(last, math.fsum(values), rel_tol=0.01)
+        values = [float(label.replace(",", ".")) for label in labels]
+        total, readings = math.fsum(values), {float(last.replace(",", mark)) for mark in (".", "")}
     except ValueError, OverflowError:
         return False
+    return any(one not in (0, *values) and math.isclose(one, total, rel_tol=0.01) for one in readings)
 
 
 def _number(example: Example, _: _Notes) -> float | None:

@@ -24,6 +24,7 @@ from nimbert.messages import silenced
 
 _OURS = ("nimbert.json", "nimbert-run")  # they mark a model or a run that lies among the texts
 _ARCHIVE = re.compile(rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar", re.DOTALL)
+_PATHS_JUDGED = 100
 _NOT_TEXT = ("image/", "audio/", "video/", "application/pdf")
 
 
@@ -37,7 +38,7 @@ class Corpus:
             raise NimbertError("name at least one file or folder of text")
         self._asked, self._sheet, self._read_before = Columns(text), sheet, False
         self.files, self._held = list[Path](), list[str]()
-        sources = [one for source in sources for one in _paths_in(source) or [source]]
+        sources = [one for source in sources for one in _unlisted(source)]
         with file_errors():
             for source in sources:
                 if isinstance(source, str | os.PathLike):
@@ -121,20 +122,22 @@ class Corpus:
             return True
         cells = re.split(r"[\t,;|](?! )", file.read(4096).lstrip().partition("\n")[0].replace('"', ""))
         headers = names.TEXTS[0] | set(map(names.key, self._asked.text))
-        return len(cells) > 1 and (
-            any(map(str.isdigit, self._asked.text)) or not headers.isdisjoint(map(names.key, cells))
-        )
+        keys = set(map(names.key, cells))
+        named = any(map(str.isdigit, self._asked.text)) or keys & headers or len(keys & names.HEADERS) > 1
+        return len(cells) > 1 and bool(named)
 
 
-def _paths_in(source: Source) -> list[Source]:
-    """A list of files, as from a glob, is not a list of texts."""
-    if not isinstance(source, list | tuple):
-        return []
-    are_files = all(
-        isinstance(one, os.PathLike) or (isinstance(one, str) and os.path.isfile(one))  # noqa: PTH113
-        for one in source
-    )
-    return list(source) if are_files else []
+def _unlisted(source: Source) -> list[Source]:
+    """A list of files, as from a glob, is not a list of texts, even if a few of them are missing."""
+    if not isinstance(source, list | tuple | Iterator):
+        return [source]
+    items = list(source)
+    judged = items[:_PATHS_JUDGED]
+    return items if 2 * sum(map(_is_path, judged)) >= len(judged) > 0 else [items]
+
+
+def _is_path(item: object) -> bool:
+    return isinstance(item, os.PathLike) or (isinstance(item, str) and item != "" and Path(item).exists())
 
 
 def _files(path: Path) -> list[Path]:

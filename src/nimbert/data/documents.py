@@ -16,7 +16,7 @@ _SENTENCE_END = re.compile(r"""[.!?。！？…]["'”’)）]*$""")
 
 
 def documents_of(file: TextFile) -> Iterator[str]:
-    head = file.read(_JUDGED).splitlines()
+    head = file.read(_JUDGED).replace("\r\r\n", "\n").splitlines()
     lines = (line.rstrip("\r\n") for line in file.lines())
     first = next((line for line in head if line.strip()), "")
     if _WIKI_TAG.match(first):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nimbert.data.files import MAX_LINE, TextFile, open_bytes
+from nimbert.data.names import fold_label
 from nimbert.data.table import Record, Table, Wanted, counted, log
 from nimbert.errors import NimbertError
 
@@ -22,8 +23,10 @@ def folder_table(folder: Path, wanted: Wanted) -> Table:
             raise NimbertError(f"{folder} is a folder with tables in it: name one, such as {file}")
     if wanted.labelled and not classes:
         raise NimbertError(f"{folder} has no labels: it should hold a folder per class")
-    if classes and (loose := len(found) - len(classes)):
-        log.info("%s: skipped %s outside the class folders", folder, counted(loose, "file"))
+    if classes and not wanted.labelled and wanted.labels.isdisjoint(fold_label(one.name) for one in classes):
+        files += [one for one in found if one.is_file() and one.suffix.lower() not in _TABLE_SUFFIXES]
+    if classes and (loose := set(found).difference(classes, files)):
+        log.info("%s: skipped %s outside the class folders", folder, counted(len(loose), "file"))
     return Table(str(folder), _records(folder, files), implicit=True)
 
 

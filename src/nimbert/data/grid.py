@@ -78,12 +78,16 @@ def without_blank_tail(rows: Iterable[Row]) -> Iterator[Row]:
 
 def known_headers(cells: Iterable[str], wanted: Wanted) -> int:
     """How many of these cells are common headers, or ones that the user or the model named."""
-    named = {
-        names.key(name) for name in wanted.asked.names() + wanted.remembered.names() if not name.isdigit()
-    }
+    named = _named(wanted)
     keys = [names.key(cell) for cell in islice(cells, MAX_COLUMNS) if 0 < len(cell) < 300]
     named.update(names.find_pair(keys, names.HEADER_PAIRS) or ())
     return sum(key in names.HEADERS or key in named for key in keys)
+
+
+def _named(wanted: Wanted) -> set[str]:
+    return {
+        names.key(name) for name in wanted.asked.names() + wanted.remembered.names() if not name.isdigit()
+    }
 
 
 def _refuse_data_above(name: str, rows: list[Row], sample: list[list[str]], header: int) -> None:
@@ -141,12 +145,12 @@ def _looks_like_data(top: list[str], below: list[list[str]], wanted: Wanted) -> 
     """`question` is a header unless it is one of the labels, as in `Why not?,question`."""
     if known_headers(top, wanted) == sum(map(bool, top)):
         return False
-    belongs = False
+    belongs, unlikely_texts = False, _named(wanted).union(names.TEXTS[0], names.BODIES, names.IDS)
     for cell, values in _columns(top, below):
         if cell in values or _is_among_labels(cell, values, wanted):
             belongs = True
-        elif len(set(values)) > max(2, 0.7 * len(values)) and known_headers([cell], wanted):
-            return False  # as in `Message,Spam`, where "Message" is unlikely to be a message
+        elif len(set(values)) > max(2, 0.7 * len(values)) and names.key(cell) in unlikely_texts:
+            return False  # as in `Message,Spam`
     return belongs
 
 

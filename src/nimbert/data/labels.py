@@ -13,9 +13,8 @@ from nimbert.data.values import structured
 from nimbert.errors import NimbertError
 
 _SEPARATORS = re.compile(r"[,;|，；、]")
-_BRACKETED = re.compile(
-    r"\[[^][]*\]|\{[^{}]*\}|\([^()]*\)"
-)  # a list as Java or Postgres prints it, or a tuple
+_BRACKETED = re.compile(r"\[[^][]*\]|\{[^{}]*\}|\([^()]*\)")
+_ITEM = re.compile(r""""([^"]*)"|'([^']*)'|([^,;\s][^,;]*)""")
 
 
 def tidy_labels(examples: Sequence[Example], name: str) -> tuple[list[str], list[int]]:
@@ -74,20 +73,26 @@ def match_labels(examples: Sequence[Example], labels: Sequence[str], name: str) 
     return [index(example.label, example.row) for example in examples]
 
 
-def split_labels(cell: Any) -> list[str]:
+def are_bracketed(cells: Iterable[Any]) -> bool:
+    """As Java and Postgres print lists, and Python tuples. Otherwise brackets are a part of some names."""
+    return all(_BRACKETED.fullmatch(text) for cell in cells if (text := cell_text(cell).strip()))
+
+
+def split_labels(cell: Any, *, bracketed: bool) -> list[str]:
     value = structured(cell)
     if isinstance(value, list | tuple | set):
         parts = value
-    elif _BRACKETED.fullmatch(whole := cell_text(value).strip()):
-        parts = [part.strip().strip("'\"") for part in _SEPARATORS.split(whole[1:-1])]
+    elif bracketed:
+        parts = list(map("".join, _ITEM.findall(cell_text(value).strip()[1:-1])))
     else:
-        parts = _SEPARATORS.split(whole)
+        parts = _SEPARATORS.split(cell_text(value))
     return [text for part in parts if (text := cell_text(part).strip())]
 
 
 def lists_among(classes: Collection[str]) -> list[str]:
     """Those whose parts also occur apart. A name may well have a comma, so that needs more evidence."""
-    every = {label: split_labels(label) for label in sorted(classes)}
+    bracketed = are_bracketed(classes)
+    every = {label: split_labels(label, bracketed=bracketed) for label in sorted(classes)}
     known = {parts[0] for parts in every.values() if len(parts) == 1}
     split = {label: parts for label, parts in every.items() if len(parts) > 1}
     uses = Counter(part for parts in split.values() for part in parts)

@@ -40,18 +40,17 @@ def find_separator(head: list[str], wanted: Wanted, *, declared: bool) -> str | 
         return "\t"
     if not trusted:
         return None
-    sniffed, doubtful = _sniff(head), None
-    likely = ((sniffed and sniffed.delimiter) or "") + ","
-    for separator in likely + ";":  # a comma in every text can hide a semicolon
+    sniffed = _sniff(head)
+    for separator in ((sniffed and sniffed.delimiter) or "") + ",":
         rows = _split(lines, separator)
         width, agreeing = Counter(map(len, rows)).most_common(1)[0]
         if width < 2:
             continue
         if agreeing > len(rows) * (0.5 if declared else 0.9) and not _is_spaced(lines, separator):
             return separator
-        if declared and separator in likely and (needs_columns or agreeing == len(rows) > 2):
-            doubtful = doubtful or separator
-    return doubtful or (ONE_COLUMN if declared and not wanted.labelled else None)
+        if declared and (needs_columns or agreeing == len(rows) > 2):
+            return ";" if _cuts_prose(rows) and ";" in lines[0] and _is_rectangular(lines, ";") else separator
+    return ONE_COLUMN if declared and not wanted.labelled else None
 
 
 def _has_header(lines: list[str], separator: str, wanted: Wanted, *, trusted: bool) -> bool:
@@ -84,6 +83,12 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
 def _is_spaced(lines: list[str], separator: str) -> bool:
     text = "".join(lines)
     return text.count(separator + " ") > 0.9 * text.count(separator)
+
+
+def _cuts_prose(rows: list[list[str]]) -> bool:
+    """As a comma in every text does."""
+    cells = [cell.strip() for row in rows for cell in row]
+    return sum(" " in cell for cell in cells) > 0.75 * len(cells)
 
 
 def _sniff(head: list[str]) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from nimbert.data import names, schemes
@@ -10,6 +11,7 @@ from nimbert.data.table import Columns, Record, Table, Wanted, cell_text, is_bla
 from nimbert.data.values import structured
 
 ENTITIES = "entities"
+_NUMBERING = names.SENTENCES | names.IDS | {"no", "num", "number"}
 _UNSPACED = re.compile(r"[\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")
 
 
@@ -66,10 +68,11 @@ def tokens_table(table: Table, wanted: Wanted) -> Table | None:
 
 def numbers_sentences(table: Table) -> bool:
     """Without that, words with tags such as NOUN are as likely texts with classes."""
-    if (counter := _counter(table)) is None:
+    if (counter := _counter(table)) is None or not set(names.words(counter)) <= _NUMBERING:
         return False
-    sentences = {cell_text(cells.get(counter)) for cells in table.sample}
-    return len(sentences) < 0.7 * len(table.sample) and _lacks_prose(table)
+    numbers = filter(None, (cell_text(cells.get(counter)).strip() for cells in table.sample))
+    runs = [number for number, _ in groupby(numbers)]
+    return 1 < len(runs) == len(set(runs)) < 0.7 * len(table.sample) and _lacks_prose(table)
 
 
 def _counter(table: Table) -> str | None:

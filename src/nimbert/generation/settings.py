@@ -97,7 +97,17 @@ class Settings:
                 raise NimbertError("min_new_tokens is more than max_new_tokens")
             most = fewest
         ends = checkpoint.token_ids("eos")
-        words = [tuple(run) for run in own.get("bad_words_ids", ()) if not (len(run) == 1 and run[0] in ends)]
+
+        def tokens(key: str, stated: object) -> tuple[int, ...]:
+            if not (isinstance(stated, list) and all(isinstance(one, int) for one in stated)):
+                raise NimbertError(f"{checkpoint.name}: {key} cannot be {own[key]!r:.40}")
+            return tuple(one for one in stated if 0 <= one < checkpoint.config.vocabulary)
+
+        runs = (tokens("bad_words_ids", run) for run in own.get("bad_words_ids", ()))
+        words = [run for run in runs if run and not (len(run) == 1 and run[0] in ends)]
+        always, first = (
+            tokens(key, own.get(key, [])) for key in ("suppress_tokens", "begin_suppress_tokens")
+        )
         return cls(
             max_new_tokens=most,
             min_new_tokens=count("min_new_tokens", 0),
@@ -118,8 +128,8 @@ class Settings:
             ends=ends,
             forced_first=checkpoint.token_ids("forced_bos"),
             forced_last=checkpoint.token_ids("forced_eos"),
-            banned=(*words, *((token,) for token in own.get("suppress_tokens", ()))),
-            banned_first=tuple(own.get("begin_suppress_tokens", ())),
+            banned=(*words, *((token,) for token in always)),
+            banned_first=first,
             renormalize=bool(own.get("renormalize_logits")),
         )
 

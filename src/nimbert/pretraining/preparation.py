@@ -11,6 +11,7 @@ import xxhash
 
 from nimbert.data.corpus import Corpus
 from nimbert.data.records import read_records
+from nimbert.data.table import counted
 from nimbert.errors import NimbertError, whole_number
 from nimbert.pretraining import store
 from nimbert.pretraining.feeds import recorded_entries
@@ -76,6 +77,8 @@ class Preparation:
         if corpus.is_records:
             return chain.from_iterable(recorded_entries(file, pretext, share) for file in corpus.files)
         documents = _sided(corpus, share)
+        if self.dev and corpus is self.corpus:
+            documents = _apart(documents, self.dev)
         units = None if self.unit == "tokens" else Units(self.unit, self.terms)
         return Tokenizing(pretext.base.tokenizer, pretext.separator, pretext.pairs, units).entries(documents)
 
@@ -91,6 +94,21 @@ def _sided(corpus: Corpus, share: float) -> Iterator[tuple[str, str]]:
                 room -= len(text) * (decided[key] == DEV)
             side = decided[key]
         yield side, text
+
+
+def _apart(documents: Iterator[tuple[str, str]], dev: Corpus) -> Iterator[tuple[str, str]]:
+    """The dev file often lies in the corpus's folder."""
+    held, shared, kept = set(map(hash, dev.documents())), 0, False
+    for side, text in documents:
+        if hash(text) in held:
+            shared += 1
+        else:
+            kept = True
+            yield side, text
+    if not kept:
+        raise NimbertError(f"the whole corpus is also in {dev.name}: name another text, or leave out --dev")
+    if shared:
+        log.info("Leaving out %s also in %s", counted(shared, "document"), dev.name)
 
 
 def _check_known(corpus: Corpus, side: Arrays, pretext: Pretext) -> None:

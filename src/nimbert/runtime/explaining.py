@@ -53,11 +53,12 @@ class Occlusion:
 
     def __init__(self, runner: Runner, text: Text, label: str | None) -> None:
         self.task, self._checkpoint = runner.task(runner.default), runner.checkpoint
-        ((text,),) = slabs([text], pairs=runner.takes_pairs(self.task), problem=self.task.problem)
+        weighs = isinstance(self.task, Pooled)
+        problem = self.task.problem if weighs else None  # attention needs no mask to fill
+        ((text,),) = slabs([text], pairs=runner.takes_pairs(self.task), problem=problem)
         self._text, self._sides, self._label = text, sides_of([text]), label
         if sum(map(len, self._sides)) > MOST_CHARACTERS:
             raise NimbertError(f"explain takes at most {MOST_CHARACTERS:,} characters")
-        weighs = isinstance(self.task, Pooled)
         if label is not None:
             if not weighs or isinstance(self.task, Regress):
                 raise NimbertError(

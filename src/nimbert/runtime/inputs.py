@@ -22,15 +22,9 @@ def slabs(
 
     `pairs` says whether the model reads pairs, where that is known.
     """
-    if isinstance(texts, Mapping) or hasattr(texts, "columns"):  # looping over these gives the headers
-        raise NimbertError(
-            "pass a table's column of texts, or give the table to nimbert.predict or nimbert.embed"
-        )
-    if not isinstance(texts, Iterable):
-        raise NimbertError(f"expected texts, not {texts!r:.60}")
     slab: list[Text] = []
     characters = 0
-    for index, item in enumerate(texts):
+    for index, item in enumerate(each_of(texts)):
         text: Any = (
             (item["question"], item["context"]) if type(item) is not str and is_question(item) else item
         )
@@ -55,6 +49,19 @@ def slabs(
             slab, characters = [], 0
     if slab:
         yield slab
+
+
+def each_of(texts: Iterable[Any]) -> Iterable[Any]:
+    """Looping over a string would give its characters, and over a table its headers."""
+    if isinstance(texts, str) or is_question(texts):
+        return [texts]
+    if isinstance(texts, Mapping) or hasattr(texts, "columns"):
+        raise NimbertError(
+            "pass a table's column of texts, or give the table to nimbert.predict or nimbert.embed"
+        )
+    if not isinstance(texts, Iterable):
+        raise NimbertError(f"expected texts, not {texts!r:.60}")
+    return texts
 
 
 def is_question(item: object) -> TypeGuard[Mapping[str, str]]:

@@ -20,7 +20,7 @@ from nimbert.runtime.calibration import Check, Precision
 from nimbert.runtime.devices import Device, choose_device
 from nimbert.runtime.engine import Engine
 from nimbert.runtime.explaining import Explanation, Occlusion
-from nimbert.runtime.inputs import Input, is_question, slabs
+from nimbert.runtime.inputs import Input, each_of, is_question, slabs
 from nimbert.runtime.runner import Runner
 from nimbert.tasks.classify import Classify
 from nimbert.tasks.embed import Embed, Pooling, stacked
@@ -121,10 +121,9 @@ class Model:
         With `labels`, an inference model chooses among those.
         """
         single = isinstance(texts, str) or is_question(texts)
-        many: Any = [texts] if single else texts
         results = list(
             self.predict_stream(
-                many,
+                each_of(texts),
                 task=task,
                 labels=labels,
                 template=template,
@@ -165,9 +164,8 @@ class Model:
 
         An option that is left out, or None, is as the checkpoint says.
         """
-        single = isinstance(prompts, str)
-        results = list(self.runner.writer(options, long).write([str(prompts)] if single else prompts))
-        return results[0] if single else results
+        results = list(self.runner.writer(options, long).write(prompts))
+        return results[0] if isinstance(prompts, str) else results
 
     def stream(self, prompt: str, *, long: Long | None = None, **options: Unpack[Decoding]) -> Iterator[str]:
         """The text that `generate` gives, in pieces, each as soon as it is certain."""
@@ -187,7 +185,7 @@ class Model:
         task = self.runner.task(self.task)
         if not self.reranks:
             raise NimbertError(f"{self.checkpoint.name} is no cross-encoder, which scores a pair of texts")
-        texts = [documents] if isinstance(documents, str) else list(documents)
+        texts = list(each_of(documents))
         scores = [
             relevance(row)
             for outputs in self.runner.outputs(task, ((query, text) for text in texts), long)
@@ -233,11 +231,10 @@ class Model:
         Pooling and normalising default to the model's own. One string gives its own result alone.
         `prompt` goes before each text: "query", "document", the name of another of the model's, or any text.
         """
-        single, many = isinstance(texts, str), [texts] if isinstance(texts, str) else texts
         task = Embed.of(self.checkpoint, pooling, normalize, prompt, dimensions)
-        parts = list(self.runner.vectors(task, many, long))
+        parts = list(self.runner.vectors(task, texts, long))
         vectors = parts if pooling == "tokens" else stacked(parts, task.width(self.checkpoint.config))
-        return vectors[0] if single else vectors
+        return vectors[0] if isinstance(texts, str) else vectors
 
     def embed_stream(
         self,
@@ -291,7 +288,7 @@ class Model:
     def explain(self, text: Text, *, label: str | None = None) -> Explanation:
         """How much each word adds to the result, or to `label`, and what the attention heads look at."""
         occlusion = Occlusion(self.runner, text, label)
-        outputs = self.runner.outputs(occlusion.task, occlusion.variants)
+        outputs = self.runner.outputs(occlusion.task, occlusion.variants) if occlusion.variants else ()
         return occlusion.explanation([row for slab in outputs for row in slab.values], self.inspect)
 
     def warm_up(self) -> None:

@@ -53,8 +53,9 @@ class Runner:
     ) -> Task:
         if labels is not None:
             check_choice("with labels, task", name or Classify.name, [Classify.name, Multilabel.name])
-            names = labels.split(",") if isinstance(labels, str) else labels
-            return zero_shot(Classify.of(self.checkpoint), names, template, several=name == Multilabel.name)
+            names = labels.split(",") if isinstance(labels, str) else list(labels)
+            several = (name or self.default) == Multilabel.name
+            return zero_shot(Classify.of(self.checkpoint), names, template, several=several)
         if template is not None:
             raise NimbertError("a template needs labels to put in it")
         if name is None and self._headless:

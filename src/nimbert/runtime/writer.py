@@ -82,10 +82,18 @@ class Writer:
         tokenizer = self._checkpoint.tokenizer
         return tokenizer.whole([f"{self._asked.get('prefix') or ''}{prompt}"])[0] or [tokenizer.start or 0]
 
+    def _ending(self, tokens: list[int]) -> list[int]:
+        """As much as there is room for, after the prefix."""
+        if len(tokens) <= self._room:
+            return tokens
+        prefix = (self._asked.get("prefix") or "").rstrip()
+        lead = min(len(self._checkpoint.tokenizer.whole([prefix])[0]), self._room // 2) if prefix else 0
+        return tokens[:lead] + tokens[lead - self._room :]
+
     def _search(self, tokens: list[int]) -> Search:
         settings, checkpoint = self._settings, self._checkpoint
         if self._continues:
-            prompt, source = tuple(tokens[-self._room :]), Tokens()
+            prompt, source = tuple(self._ending(tokens)), Tokens()
         else:
             prompt, source = (checkpoint.decoder_start,), tuple(shortened(tokens, self._room))
         fewest, most = (len(prompt) + count for count in settings.lengths(len(prompt), len(source)))

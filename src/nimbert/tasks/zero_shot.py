@@ -72,6 +72,8 @@ def zero_shot(inference: Task | None, labels: Sequence[str], template: str | Non
             "new labels need an inference model, which has the label 'entailment', "
             "such as cross-encoder/nli-MiniLM2-L6-H768"
         )
+    if odd := [label for label in labels if not isinstance(label, str)]:
+        raise NimbertError(f"each label must be a string, not {odd[0]!r:.60}")
     names = tuple(dict.fromkeys(label.strip() for label in labels if label.strip()))
     if not 2 - several <= len(names) <= MOST_LABELS:
         raise NimbertError(f"give from {2 - several} to {MOST_LABELS:,} different labels")
