@@ -142,6 +142,7 @@ def _number(example: Example, _: _Notes) -> float | None:
     if example.label is None:
         return None
     text = names.fold(example.label).replace("−", "-")
+    text = text.replace(" ", "") if names.SPACED.fullmatch(text) else text
     value = float(text.replace(",", ".")) if names.NUMBER.fullmatch(text) else math.nan
     if not abs(value) < 1e30:
         raise ValueError(f"{quoted(example.label)} is not a number that can be learnt")

@@ -9,6 +9,7 @@ NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
 THOUSANDS = {  # by the mark between them
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([{point}]\d*)?") for mark, point in (",.", ".,")
 }
+SPACED = re.compile(r"[+-]?[1-9]\d{0,2}(\s\d{3})+([.,]\d*)?")
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(?:\.0+|,0)?(?:e\+00)?")
 
 
@@ -160,7 +161,7 @@ def fold_label(label: str) -> str:
 
 
 def is_number(text: str) -> bool:
-    return bool(NUMBER.fullmatch(text) or any(grouped.fullmatch(text) for grouped in THOUSANDS.values()))
+    return any(form.fullmatch(text) for form in (NUMBER, SPACED, *THOUSANDS.values()))
 
 
 def are_scores(labels: Collection[str]) -> bool:

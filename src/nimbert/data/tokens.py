@@ -70,7 +70,7 @@ def numbers_sentences(table: Table) -> bool:
     """Without that, words with tags such as NOUN are as likely texts with classes."""
     if (counter := _counter(table)) is None or not set(names.words(counter)) <= _NUMBERING:
         return False
-    numbers = filter(None, (cell_text(cells.get(counter)).strip() for cells in table.sample))
+    numbers = filter(None, (names.fold_label(cell_text(cells.get(counter))) for cells in table.sample))
     runs = [number for number, _ in groupby(numbers)]
     return 1 < len(runs) == len(set(runs)) < 0.7 * len(table.sample) and _lacks_prose(table)
 
@@ -116,7 +116,7 @@ def _rows_table(table: Table, tokens: str, tags: str) -> Table:
     for number, cells in table.records:
         if is_blank(cells.values()):
             continue
-        sentence = cell_text(cells.get(counter or "")).strip() or current
+        sentence = names.fold_label(cell_text(cells.get(counter or ""))) or current
         if sentence != current or not sentences or (number != previous + 1 and not counter):
             sentences.append([])
         sentences[-1].append((number, cells))
