@@ -13,7 +13,7 @@ from nimbert.errors import NimbertError
 def check_destination(path: Path, *, overwrite: bool, folder: bool = False) -> None:
     """Refuse, before any long work, a path that is taken or cannot be written."""
     if path.exists():
-        if path.is_dir() != folder:
+        if not (path.is_dir() if folder else path.is_file()):  # a device or a pipe would be replaced too
             raise NimbertError(f"{path} exists and is not a {'folder' if folder else 'file'}")
         if not overwrite and (not folder or any(path.iterdir())):
             raise NimbertError(f"{path} already exists: choose another name, or pass --overwrite")

@@ -2,12 +2,14 @@
 
 import csv
 import io
+import os
 from datetime import UTC, date, datetime
 
 import numpy as np
 import openpyxl
 import pytest
 
+from nimbert import atomic
 from nimbert.data import read_examples, write_rows
 from nimbert.errors import NimbertError
 
@@ -122,3 +124,9 @@ def test_no_rows_still_give_a_file(tmp_path, suffix):
     assert write_rows([], path) == 0
     with pytest.raises(NimbertError, match="has no rows"):
         read(path)
+
+
+def test_a_pipe_is_not_replaced(tmp_path):
+    os.mkfifo(path := tmp_path / "out.jsonl")
+    with pytest.raises(NimbertError, match="is not a file"):
+        atomic.check_destination(path, overwrite=True)
