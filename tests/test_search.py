@@ -1,6 +1,7 @@
 """Indexes and near-duplicates, against plain arithmetic on the same vectors."""
 
 import json
+import shutil
 from itertools import product
 
 import filelock
@@ -112,6 +113,14 @@ def test_an_index_is_not_replaced_while_rows_are_added(model, tmp_path):
     with filelock.FileLock(tmp_path / "i/.lock"), pytest.raises(NimbertError, match="being added"):
         nimbert.index(model, ROWS[:8], tmp_path / "i", overwrite=True)
     assert len(nimbert.index(model, ROWS[:8], tmp_path / "i", overwrite=True)) == 8
+
+
+@pytest.mark.parametrize("stated", [{"add_prefix_space": True}, {"tokenizer_class": "BertJapaneseTokenizer"}])
+def test_an_index_keeps_the_tokenizer_that_made_it(twin, tmp_path, stated):
+    folder = shutil.copytree(twin("roberta", head=""), tmp_path / "model")
+    before = nimbert.index(folder, ROWS[:5], tmp_path / "i", precision="fp32").search("my cat")
+    edit_json(folder / "tokenizer_config.json", **stated)
+    assert nimbert.load_index(tmp_path / "i", precision="fp32").search("my cat") == before
 
 
 def test_what_is_refused(model, twin, tmp_path):

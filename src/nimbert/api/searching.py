@@ -4,7 +4,7 @@ from __future__ import annotations  # `Index` needs faiss, and signatures must b
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from itertools import tee
 from numbers import Real
 from pathlib import Path
@@ -111,7 +111,16 @@ def load_index(
     own = Manifest.read(path).model
     if model is None and Path(own).is_absolute() and not Path(own).exists():
         raise NimbertError(f"the model that made {folder} is no longer at {own}: name its place with --model")
-    return Index(path.resolve(), opened(model or own, precision, threads, device))
+    try:
+        return Index(path.resolve(), opened(model or own, precision, threads, device))
+    except NimbertError:
+        if not isinstance(name := model or own, Model):
+            with suppress(NimbertError):  # a stored index may hold the vectors of the plain tokenizer
+                plain = Model(
+                    str(name), precision=precision, threads=threads, device=device, plain_tokenizer=True
+                )
+                return Index(path.resolve(), plain)
+        raise
 
 
 def search(

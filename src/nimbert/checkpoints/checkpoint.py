@@ -123,8 +123,8 @@ class Checkpoint:
         return found
 
 
-def read_checkpoint(name: str) -> Checkpoint:
-    """Open a folder or a hub model."""
+def read_checkpoint(name: str, *, plain_tokenizer: bool = False) -> Checkpoint:
+    """Open a folder or a hub model. `plain_tokenizer` leaves out what `follow_class` adds."""
     root = folders.locate(name)
     folder = folders.encoder_folder(root)
     config_file = folders.first_present(folder, folders.CONFIGS) or folders.only_one(folder, "*options.json")
@@ -155,7 +155,7 @@ def read_checkpoint(name: str) -> Checkpoint:
     backend, tokenizer_settings = (word_tokenizer(), {}) if published_elmo else read_tokenizer(folder)
     if config.body == "xlnet":  # transformers gives it segments only when told to
         tokenizer_settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
-    if settings.keys().isdisjoint(("training", "pretraining")):
+    if not plain_tokenizer and settings.keys().isdisjoint(("training", "pretraining")):
         follow_class(backend, tokenizer_settings, name)
     backend = without_spare_mask(backend, config.vocabulary)
     if sentences.lower_case:

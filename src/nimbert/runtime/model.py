@@ -75,6 +75,7 @@ class Model:
         precision: Precision = "auto",
         threads: int | None = None,
         device: Device = "auto",
+        plain_tokenizer: bool = False,
     ) -> None:
         check_choice("precision", precision, get_args(Precision))
         self._options: dict[str, Any] = {
@@ -82,9 +83,10 @@ class Model:
             "precision": precision,
             "threads": threads,
             "device": device,
+            "plain_tokenizer": plain_tokenizer,
         }
         self.device = choose_device(device, precision)
-        self.checkpoint = checkpoint = read_checkpoint(name)
+        self.checkpoint = checkpoint = read_checkpoint(name, plain_tokenizer=plain_tokenizer)
         engine, on_gpu = Engine(checkpoint, precision, thread_count(threads)), self.device == "cuda"
         self.runner = Runner(engine, task, device=self.device, bf16=on_gpu and precision == "auto")
         self.task = self.runner.default
